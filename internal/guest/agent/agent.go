@@ -1,0 +1,97 @@
+//go:build linux
+
+// Package agent is PID 1 of every guest. It mounts the root, serves the host's
+// calls and reaps orphans, and needs nothing from the root file system.
+//
+// The guest may be emulated, so the agent makes few system calls, and imports
+// nothing that is slow to initialise.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"sync"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+const (
+	// stateDir is in memory, so nothing in it reaches a disk or its snapshot.
+	stateDir = "/run/gondolin"
+	// selfPath lets any user run the agent's helpers.
+	selfPath = stateDir + "/agent"
+)
+
+// features add their methods to the agent; each file registers its own.
+var features []func(*agent, wire.Routes)
+
+// helpers are what the agent's program does when it is not PID 1, by first argument.
+var helpers = map[string]func(args []string) error{}
+
+type agent struct {
+	modules  *moduleLoader
+	children *reaper
+	cgroups  *cgroupPool
+
+	mu       sync.Mutex
+	rootMode wire.RootMode // empty until the root is mounted
+	defaults wire.Defaults
+	bootEnv  []string
+}
+
+// Run is the agent as PID 1, where it returns only on failure, and one of its
+// helpers otherwise.
+func Run(args []string) error {
+	if os.Getpid() == 1 {
+		return runInit()
+	}
+	if len(args) == 0 || helpers[args[0]] == nil {
+		return errors.New("this program is the guest's init and is not run by hand")
+	}
+	return helpers[args[0]](args[1:])
+}
+
+func runInit() error {
+	// Waking another processor costs more than the work that it would take over.
+	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(400)
+	// A stray `kill 1` must not panic the kernel. Ignoring signals instead would
+	// be inherited by every command.
+	signal.Notify(make(chan os.Signal, 1), fatalSignals...)
+
+	if err := mountKernelFileSystems(); err != nil {
+		return err
+	}
+	modules, err := newModuleLoader()
+	if err != nil {
+		return err
+	}
+	if err := modules.load(bootModules); err != nil {
+		return err
+	}
+	if err := raiseLoopback(); err != nil {
+		return fmt.Errorf("bringing up the loopback interface: %w", err)
+	}
+	port, err := openPort(wire.AgentPort)
+	if err != nil {
+		return err
+	}
+
+	a := &agent{modules: modules, children: newReaper(), cgroups: &cgroupPool{}}
+	routes := wire.Routes{}
+	for _, register := range features {
+		register(a, routes)
+	}
+	return wire.Serve(context.Background(), port, routes.Handle)
+}
+
+func (a *agent) currentDefaults() wire.Defaults {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.defaults
+}

@@ -1,0 +1,26 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+func init() {
+	features = append(features, func(a *agent, routes wire.Routes) { wire.Exec.HandleStream(routes, a.exec) })
+}
+
+func (a *agent) exec(stream *wire.Stream, request wire.ExecRequest) error {
+	p, err := a.startProcess(stream, request)
+	if _, refused := errors.AsType[refusal](err); refused {
+		return wire.Exec.Reply(stream, wire.ExecStarted{Refused: wire.NewError(err)})
+	}
+	if err != nil {
+		return err
+	}
+	_ = wire.Exec.Reply(stream, wire.ExecStarted{PID: p.pid}) // A closed stream is dealt with below.
+	go p.follow(stream)
+	return wire.SendResult(stream, p.wait(), nil)
+}

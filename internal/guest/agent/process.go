@@ -1,0 +1,156 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+// process is a running command.
+type process struct {
+	pid     int
+	exited  <-chan syscall.WaitStatus
+	stdio   *stdio
+	group   *cgroup
+	cgroups *cgroupPool
+
+	// mu keeps a late kill or signal away from a reused cgroup or process ID.
+	mu    sync.Mutex
+	ended bool
+}
+
+// refusal is a program that cannot be run, as opposed to a fault of the sandbox.
+type refusal struct{ error }
+
+func (r refusal) Unwrap() error { return r.error }
+
+func (a *agent) startProcess(stream *wire.Stream, request wire.ExecRequest) (*process, error) {
+	if len(request.Args) == 0 {
+		return nil, errors.New("no command was given")
+	}
+	defaults := a.currentDefaults()
+	who, err := resolveUser(cmp.Or(request.User, defaults.User))
+	if err != nil {
+		return nil, err
+	}
+	dir := within(cmp.Or(defaults.Dir, "/"), request.Dir)
+	if err := checkDirectory(dir, request.Dir == "", who); err != nil {
+		return nil, err
+	}
+	env := a.environmentFor(who, request.Env)
+	program, err := env.lookPath(request.Args[0], dir)
+	if err != nil {
+		return nil, refusal{err}
+	}
+
+	p := &process{cgroups: a.cgroups}
+	if p.group, err = a.cgroups.acquire(request.Limits); err != nil {
+		return nil, err
+	}
+	if p.stdio, err = openStdio(stream, request, who); err != nil {
+		a.cgroups.release(p.group)
+		return nil, fmt.Errorf("opening the command's input and output: %w", err)
+	}
+	attr := &syscall.ProcAttr{
+		Dir:   dir,
+		Env:   env,
+		Files: []uintptr{uintptr(p.stdio.child[0]), uintptr(p.stdio.child[1]), uintptr(p.stdio.child[2])},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: request.Terminal != nil, UseCgroupFD: true, CgroupFD: p.group.fd},
+	}
+	if who.Uid != 0 || who.Gid != 0 {
+		attr.Sys.Credential = &who.Credential
+	}
+	if p.pid, p.exited, err = a.children.start(program, request.Args, attr); err != nil {
+		p.stdio.abandon()
+		a.cgroups.release(p.group)
+		return nil, refusal{fmt.Errorf("%s: %w", request.Args[0], err)}
+	}
+	p.stdio.connect(stream)
+	return p, nil
+}
+
+// checkDirectory makes a missing default directory, as container runtimes do.
+// Looking first also keeps a slow mount out of the fork, which stops the agent.
+func checkDirectory(dir string, isDefault bool, who identity) error {
+	if dir == "/" {
+		return nil
+	}
+	info, err := os.Stat(dir)
+	switch {
+	case errors.Is(err, os.ErrNotExist) && isDefault:
+		err = mkdirAllAs(dir, 0o755, who)
+	case err == nil && !info.IsDir():
+		err = fmt.Errorf("%s: %w", dir, unix.ENOTDIR)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot enter the working directory: %w", err)
+	}
+	return nil
+}
+
+// follow obeys the stream's control messages, and kills the whole tree if the
+// stream closes while the command runs.
+func (p *process) follow(stream *wire.Stream) {
+	for {
+		control, err := wire.Receive[wire.ExecControl](stream)
+		// A guest that is resumed from memory keeps what it was running.
+		if control.Detach || errors.Is(err, wire.ErrReplaced) {
+			return
+		}
+		p.obey(control)
+		if err != nil {
+			p.obey(wire.ExecControl{Kill: true})
+			return
+		}
+	}
+}
+
+// wait returns when the command's own process has ended and its output has been sent.
+func (p *process) wait() wire.Exit {
+	var enforcing sync.WaitGroup
+	enforcing.Go(p.group.enforceLimits)
+
+	status := <-p.exited
+	p.mu.Lock()
+	p.ended = true
+	p.mu.Unlock()
+
+	exit := wire.Exit{Limit: p.group.reachedLimit()}
+	if exit.Limit != "" {
+		p.group.kill()
+	}
+	if status.Signaled() {
+		exit.Signal = int(status.Signal())
+	} else {
+		exit.Code = status.ExitStatus()
+	}
+	p.stdio.finish()
+	go func() {
+		enforcing.Wait()
+		p.cgroups.release(p.group)
+	}()
+	return exit
+}
+
+func (p *process) obey(control wire.ExecControl) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.ended:
+	case control.Kill:
+		p.group.kill()
+	case control.Resize != nil:
+		p.stdio.resize(*control.Resize)
+	case control.Signal != "":
+		_ = unix.Kill(-p.pid, unix.SignalNum(control.Signal)) // The group may have just ended.
+	}
+}

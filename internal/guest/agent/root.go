@@ -1,0 +1,129 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+const (
+	rootDevice = "/dev/vda"
+	newRoot    = "/root"
+
+	ioctlResizeExt4 = 0x40086610 // EXT4_IOC_RESIZE_FS
+)
+
+// mountRoot mounts the disk and makes it the root of the agent and all its children.
+func (a *agent) mountRoot(mode wire.RootMode, growTo int64) error {
+	if !poll(deviceTimeout, func() bool { return unix.Access(rootDevice, unix.F_OK) == nil }) {
+		return errors.New("the root disk did not appear")
+	}
+	var err error
+	if mode == wire.RootOnDisk {
+		err = mountDisk(growTo)
+	} else {
+		err = a.mountDiskUnderMemory()
+	}
+	if err != nil {
+		return err
+	}
+	copySkeleton(newRoot+"/run", "/run", 4)
+	for _, dir := range []string{"/dev", "/proc", "/sys", "/run"} {
+		if err := mount(dir, newRoot+dir, "", unix.MS_MOVE, ""); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(os.Chdir(newRoot), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")); err != nil {
+		return fmt.Errorf("switching to the root disk: %w", err)
+	}
+	if os.Mkdir("/tmp", 0o777) == nil {
+		return os.Chmod("/tmp", 0o777|os.ModeSticky)
+	}
+	return nil
+}
+
+func mountDisk(growTo int64) error {
+	if err := mount(rootDevice, newRoot, "ext4", unix.MS_NOATIME, "noinit_itable"); err != nil || growTo == 0 {
+		return err
+	}
+	var info unix.Statfs_t
+	if err := unix.Statfs(newRoot, &info); err != nil {
+		return err
+	}
+	blocks := uint64(growTo / info.Bsize)
+	if err := ioctlOn(newRoot, ioctlResizeExt4, unsafe.Pointer(&blocks)); err != nil {
+		return fmt.Errorf("growing the root file system to %d bytes: %w", growTo, err)
+	}
+	return nil
+}
+
+// mountDiskUnderMemory also serves a read-only root, which is sealed only after
+// its mount points and resolver files have been made.
+func (a *agent) mountDiskUnderMemory() error {
+	if err := errors.Join(
+		a.modules.load(overlayModules),
+		mount(rootDevice, "/lower", "ext4", unix.MS_RDONLY, ""),
+		mount("tmpfs", "/changes", "tmpfs", 0, ""),
+		os.Mkdir("/changes/upper", 0o755),
+		os.Mkdir("/changes/work", 0o755),
+	); err != nil {
+		return err
+	}
+	return mount("overlay", newRoot, "overlay", unix.MS_NOATIME, "lowerdir=/lower,upperdir=/changes/upper,workdir=/changes/work,redirect_dir=on")
+}
+
+// sealRoot leaves only the places for temporary files writable.
+func sealRoot() error {
+	for _, dir := range []string{"/tmp", "/var/tmp"} {
+		if unix.Access(dir, unix.F_OK) != nil {
+			continue
+		}
+		if err := mount(dir, dir, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+			return err
+		}
+	}
+	return mount("the root", "/", "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|unix.MS_NOATIME, "")
+}
+
+// copySkeleton repeats directories and links, which programs expect to find
+// under /run, and leaves out stale files. What cannot be copied is left out too.
+func copySkeleton(from, to string, depth int) {
+	entries, _ := os.ReadDir(from)
+	for _, entry := range entries {
+		source, target := filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())
+		if entry.Type() == os.ModeSymlink {
+			if link, err := os.Readlink(source); err == nil {
+				_ = os.Symlink(link, target)
+			}
+			continue
+		}
+		var info syscall.Stat_t
+		if !entry.IsDir() || depth == 0 || syscall.Lstat(source, &info) != nil || os.Mkdir(target, 0o700) != nil {
+			continue
+		}
+		_ = unix.Chown(target, int(info.Uid), int(info.Gid))
+		_ = unix.Chmod(target, info.Mode&0o7777)
+		copySkeleton(source, target, depth-1)
+	}
+}
+
+func ioctlOn(path string, request uintptr, argument unsafe.Pointer) error {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -1,0 +1,226 @@
+//go:build linux
+
+package agent
+
+import (
+	"errors"
+	"io"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+const (
+	copyBufferSize = 64 << 10
+	// maxPipeSize is the most that a command can have left in a pipe.
+	maxPipeSize = 1 << 20
+)
+
+var copyBuffers = sync.Pool{New: func() any { return new([copyBufferSize]byte) }}
+
+// stdio joins a command's standard files to the lanes of a stream.
+type stdio struct {
+	child    [3]int
+	toClose  []int
+	input    *os.File
+	terminal *os.File
+	outputs  []output
+	drained  sync.WaitGroup
+}
+
+type output struct {
+	from *os.File
+	to   *wire.Lane
+}
+
+func openStdio(stream *wire.Stream, request wire.ExecRequest, who identity) (*stdio, error) {
+	s := &stdio{}
+	var err error
+	if request.Terminal != nil {
+		err = s.openTerminal(stream, *request.Terminal)
+	} else {
+		err = s.openPipes(stream, request)
+	}
+	if err != nil {
+		s.abandon()
+		return nil, err
+	}
+	if who.Uid != 0 {
+		// Or the command could not open /dev/stdout again.
+		for _, fd := range s.toClose {
+			_ = unix.Fchown(fd, int(who.Uid), -1)
+		}
+	}
+	return s, nil
+}
+
+var devNull = sync.OnceValues(func() (int, error) { return unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0) })
+
+func (s *stdio) openPipes(stream *wire.Stream, request wire.ExecRequest) (err error) {
+	if request.Stdin {
+		s.input, err = s.pipe(0)
+	} else {
+		s.child[0], err = devNull()
+	}
+	if err != nil {
+		return err
+	}
+	lanes := []*wire.Lane{stream.Data(), stream.Stderr()}
+	if request.JoinOutput {
+		lanes = lanes[:1]
+	}
+	for i, lane := range lanes {
+		from, err := s.pipe(1 + i)
+		if err != nil {
+			return err
+		}
+		s.outputs = append(s.outputs, output{from, lane})
+	}
+	if request.JoinOutput {
+		s.child[2] = s.child[1]
+	}
+	return nil
+}
+
+// pipe makes the child's file of that number, and returns the agent's end.
+func (s *stdio) pipe(number int) (*os.File, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, err
+	}
+	ours, theirs := ends[0], ends[1]
+	if number == 0 {
+		ours, theirs = theirs, ours
+	}
+	s.child[number], s.toClose = theirs, append(s.toClose, theirs)
+	_, err := unix.FcntlInt(uintptr(ours), unix.F_SETFL, unix.O_NONBLOCK)
+	return os.NewFile(uintptr(ours), "pipe"), err
+}
+
+func (s *stdio) openTerminal(stream *wire.Stream, size wire.TerminalSize) error {
+	master, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	s.terminal = os.NewFile(uintptr(master), "terminal")
+	s.input, s.outputs = s.terminal, []output{{s.terminal, stream.Data()}}
+	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
+	if err = errors.Join(err, unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0)); err != nil {
+		return err
+	}
+	slave, err := unix.Open("/dev/pts/"+strconv.Itoa(int(number)), unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	s.child, s.toClose = [3]int{slave, slave, slave}, []int{slave}
+	s.resize(size)
+	return nil
+}
+
+func (s *stdio) resize(size wire.TerminalSize) {
+	if s.terminal == nil {
+		return
+	}
+	if raw, err := s.terminal.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
+		})
+	}
+}
+
+func (s *stdio) closeChildEnds() {
+	for _, fd := range s.toClose {
+		unix.Close(fd)
+	}
+}
+
+// abandon is for a command that did not start.
+func (s *stdio) abandon() {
+	s.closeChildEnds()
+	s.input.Close()
+	for _, out := range s.outputs {
+		out.from.Close()
+	}
+}
+
+// connect starts the copying, once the command has started.
+func (s *stdio) connect(stream *wire.Stream) {
+	s.closeChildEnds()
+	if s.input != nil {
+		go s.feed(stream.Data())
+	}
+	for _, out := range s.outputs {
+		s.drained.Add(1)
+		go out.pump(s.drained.Done)
+	}
+}
+
+func (s *stdio) feed(from *wire.Lane) {
+	buffer := copyBuffers.Get().(*[copyBufferSize]byte)
+	defer copyBuffers.Put(buffer)
+	_, err := io.CopyBuffer(struct{ io.Writer }{s.input}, from, buffer[:])
+	switch {
+	case s.terminal == nil:
+		s.input.Close()
+	case err == nil:
+		// A terminal has no half-close. The first Ctrl-D ends an unfinished line.
+		_, _ = s.input.WriteString("\x04\x04")
+	}
+}
+
+// finish returns when all that the command wrote before it ended has been sent.
+func (s *stdio) finish() {
+	for _, out := range s.outputs {
+		_ = out.from.SetReadDeadline(time.Unix(1, 0)) // Fails only where the pump is done.
+	}
+	s.drained.Wait()
+	if s.terminal == nil {
+		s.input.Close()
+	}
+}
+
+// pump ignores failed sends, and reads on after the command has ended, so that
+// neither a detached command nor a process in the background dies of SIGPIPE.
+func (out output) pump(drained func()) {
+	defer out.from.Close()
+	buffer := copyBuffers.Get().(*[copyBufferSize]byte)
+	defer copyBuffers.Put(buffer)
+	var err error
+	for err == nil {
+		var n int
+		n, err = out.from.Read(buffer[:])
+		_, _ = out.to.Write(buffer[:n])
+	}
+	interrupted := errors.Is(err, os.ErrDeadlineExceeded)
+	if interrupted {
+		out.sendWhatIsLeft(buffer[:])
+	}
+	_ = out.to.CloseWrite()
+	drained()
+	if interrupted {
+		_ = out.from.SetReadDeadline(time.Time{})
+		_, _ = io.Copy(io.Discard, out.from)
+	}
+}
+
+func (out output) sendWhatIsLeft(buffer []byte) {
+	raw, err := out.from.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) {
+		for sent := 0; sent < maxPipeSize; {
+			n, _ := unix.Read(int(fd), buffer)
+			if n <= 0 {
+				return
+			}
+			_, _ = out.to.Write(buffer[:n])
+			sent += n
+		}
+	})
+}
