@@ -1,0 +1,120 @@
+// Package recipes reads and checks the two files that describe an image: the
+// Recipe, which a person writes, and the Lock, which names every input of that
+// recipe by digest. It also holds the stock recipes.
+package recipes
+
+import (
+	"path/filepath"
+
+	"github.com/gondolin/gondolin/cache/image"
+)
+
+// Recipe describes an image. It needs one of From, Alpine and Debian; every
+// other field has a default. Get one from [Load] or [Parse], or write it in Go.
+type Recipe struct {
+	Name    string            `json:"name,omitempty" doc:"The image's tag. Default: the file's stem."`
+	Arch    image.Arch        `json:"arch,omitempty" doc:"x86_64 (amd64) or aarch64 (arm64). Default: the host's."`
+	From    *Base             `json:"from,omitempty" doc:"An OCI image or a root file system to start from."`
+	Alpine  *Alpine           `json:"alpine,omitempty" doc:"Alpine packages, alone or on top of an Alpine base."`
+	Debian  *Debian           `json:"debian,omitempty" doc:"Debian packages, unpacked; no maintainer script runs."`
+	Kernel  Kernel            `json:"kernel,omitzero" doc:"Where the kernel comes from. Default: Alpine's linux-virt."`
+	Steps   []Step            `json:"steps,omitempty" doc:"Changes to the root, made in order."`
+	Env     map[string]string `json:"env,omitempty" doc:"Environment of steps and commands, on top of the base's."`
+	User    string            `json:"user,omitempty" doc:"USER[:GROUP] that commands run as. Default: the base's."`
+	Workdir string            `json:"workdir,omitempty" doc:"Where commands start. Default: the base's."`
+	Boot    []string          `json:"boot,omitempty" doc:"Shell commands run at each start, before the sandbox is ready."`
+	Disk    Disk              `json:"disk,omitzero" doc:"The root disk."`
+
+	// Dir is the folder at which relative paths start; empty means the current
+	// one. Fields hold paths as they were written.
+	Dir string `json:"-"`
+
+	source source
+}
+
+// Path returns the host path of a file that the recipe names.
+func (r *Recipe) Path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(r.Dir, name)
+}
+
+// Base is the from key: the image that a root starts from.
+type Base struct {
+	Image    string     `json:"image" doc:"A registry reference, or docker-archive:FILE, oci-archive:FILE, oci:DIR[:TAG], docker-daemon:REF or tar:FILE."`
+	Pull     PullPolicy `json:"pull,omitempty" doc:"When a registry is asked what a tag means. Default: if-not-present."`
+	Platform string     `json:"platform,omitempty" doc:"OS/ARCH[/VARIANT] to take from an index. Default: the recipe's arch."`
+}
+
+// PullPolicy says when a registry is asked. The zero value means PullIfNotPresent.
+type PullPolicy string
+
+// The pull policies, with Docker's meanings.
+const (
+	PullIfNotPresent PullPolicy = "if-not-present"
+	PullAlways       PullPolicy = "always"
+	PullNever        PullPolicy = "never"
+)
+
+// Alpine is the alpine key: packages installed as apk would install them.
+type Alpine struct {
+	Version      string   `json:"version,omitempty" doc:"A release such as 3.23 or 3.23.7, or edge."`
+	Mirror       string   `json:"mirror,omitempty" doc:"The URL above the vX.Y folders."`
+	Repositories []string `json:"repositories,omitempty" doc:"Folders or URLs above ARCH/APKINDEX.tar.gz. They replace version and mirror."`
+	Keys         []string `json:"keys,omitempty" doc:"Public keys, or folders of them, trusted beside Alpine's own."`
+	Packages     []string `json:"packages,omitempty" doc:"apk's whole world: names, constraints, !conflicts and local .apk files."`
+}
+
+// Debian is the debian key: packages and their dependencies, unpacked.
+type Debian struct {
+	Suite    string   `json:"suite,omitempty" doc:"A release's name. Default: a Debian base's, else a Debian host's."`
+	Mirror   string   `json:"mirror,omitempty" doc:"The URL above dists/. Default: as for suite."`
+	Keyring  string   `json:"keyring,omitempty" doc:"The OpenPGP keyring that signs the archive. Default: as for suite."`
+	Packages []string `json:"packages,omitempty" doc:"Package names."`
+}
+
+// Kernel is the kernel key. The zero value is Alpine's linux-virt.
+type Kernel struct {
+	Source  string   `json:"source,omitempty" doc:"alpine[:PACKAGE], debian[:PACKAGE], or the path or URL of an .apk, a .deb or a kernel image."`
+	SHA256  string   `json:"sha256,omitempty" doc:"The file's digest in hex. A URL needs one."`
+	Modules []string `json:"modules,omitempty" doc:"Modules to put into the root, with their dependencies, or all."`
+	Cmdline string   `json:"cmdline,omitempty" doc:"More kernel arguments."`
+}
+
+// AllModules reports whether the root gets every module of the kernel.
+func (k Kernel) AllModules() bool { return len(k.Modules) == 1 && k.Modules[0] == "all" }
+
+// Step changes the root. Exactly one of Copy and Run is set, and the other
+// fields go with Run.
+type Step struct {
+	Copy    *Copy             `json:"copy,omitempty" doc:"Copies host files into the root."`
+	Run     string            `json:"run,omitempty" doc:"A command for /bin/sh, run in a VM."`
+	Network []string          `json:"network,omitempty" doc:"Hosts that the command may reach; * is every public host. Default: none."`
+	Secrets []string          `json:"secrets,omitempty" doc:"NAME@HOST[,HOST...] of secrets that the build's --host-secret grants."`
+	Workdir string            `json:"workdir,omitempty" doc:"Where the command starts. Default: the image's."`
+	User    string            `json:"user,omitempty" doc:"USER[:GROUP] that the command runs as. Default: root."`
+	Env     map[string]string `json:"env,omitempty" doc:"Environment of this command, on top of the image's."`
+}
+
+// Copy is a step that copies a host file, or the content of a host folder.
+type Copy struct {
+	Src     string   `json:"src" doc:"A host file or folder. A folder's .dockerignore is honoured."`
+	Dest    string   `json:"dest" doc:"Where it goes. After a trailing slash, a file keeps its name."`
+	Owner   string   `json:"owner,omitempty" doc:"USER[:GROUP], by name or number. Default: root."`
+	Mode    *Mode    `json:"mode,omitempty" doc:"Octal permissions of the copied files. Default: 0755 if executable, else 0644."`
+	Exclude []string `json:"exclude,omitempty" doc:"Patterns to leave out, as in .dockerignore."`
+}
+
+// Disk is the disk key.
+type Disk struct {
+	Size  Size   `json:"size,omitempty" doc:"Such as 8GiB, the default. The file is sparse."`
+	Label string `json:"label,omitempty" doc:"The file system's label. Default: gondolin-root."`
+	Mode  string `json:"mode,omitempty" doc:"Where a sandbox's writes go: cow (the default), memory or readonly."`
+}
+
+// Mode is a file's permission bits as chmod numbers them, setuid included.
+type Mode uint32
+
+// Size is a number of bytes.
+type Size int64
