@@ -1,0 +1,30 @@
+package recipes
+
+import "github.com/gondolin/gondolin/cache"
+
+// LockedKernel pins the file that an image's kernel and modules come from.
+type LockedKernel struct {
+	// Origin says how the file is found again.
+	Origin KernelOrigin `json:"origin"`
+	// Name is the package's name, or the base name of a file.
+	Name string `json:"name"`
+	// Version is the package's version; a file has none.
+	Version string `json:"version,omitempty"`
+	// Suite is the Debian suite whose index listed the package.
+	Suite string `json:"suite,omitempty"`
+	// Path starts at the Debian repository's root.
+	Path string `json:"path,omitempty"`
+	// Digest and Size describe a Debian package or a file.
+	Digest cache.Digest `json:"digest,omitzero"`
+	Size   int64        `json:"size,omitempty"`
+}
+
+// KernelOrigin is the kind of place that a kernel comes from.
+type KernelOrigin string
+
+// The origins of a kernel.
+const (
+	KernelFromAlpine KernelOrigin = "alpine"
+	KernelFromDebian KernelOrigin = "debian"
+	KernelFromFile   KernelOrigin = "file"
+)
