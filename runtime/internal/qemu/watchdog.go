@@ -1,0 +1,34 @@
+package qemu
+
+import (
+	"os/exec"
+	"syscall"
+)
+
+// startWatched is startBound for hosts without a parent-death signal. A shell
+// leads cmd's process group, and kills the group when a pipe from us closes.
+func startWatched(cmd *exec.Cmd) (wait func(), err error) {
+	watchdog := exec.Command("/bin/sh", "-c", `trap "" HUP; read -r _; kill -KILL 0`)
+	watchdog.Env = []string{}
+	watchdog.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	lifeline, err := watchdog.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := watchdog.Start(); err != nil {
+		return nil, err
+	}
+	dismiss := func() {
+		lifeline.Close()
+		_ = watchdog.Wait() // It kills itself too.
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: watchdog.Process.Pid}
+	if err := cmd.Start(); err != nil {
+		dismiss()
+		return nil, err
+	}
+	return func() {
+		_ = cmd.Wait() // The caller reads ProcessState.
+		dismiss()
+	}, nil
+}
