@@ -17,6 +17,8 @@ import (
 	"runtime/debug"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
@@ -48,7 +50,10 @@ type agent struct {
 // helpers otherwise.
 func Run(args []string) error {
 	if os.Getpid() == 1 {
-		return runInit()
+		// Exiting would bury the reason under a kernel panic. QEMU ends on a restart.
+		fmt.Fprintln(os.Stderr, "gondolin agent:", runInit())
+		_ = unix.IoctlSetInt(2, unix.TCSBRK, 1) // Waits until the console has it.
+		return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 	}
 	if len(args) == 0 || helpers[args[0]] == nil {
 		return errors.New("this program is the guest's init and is not run by hand")
