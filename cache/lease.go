@@ -1,0 +1,74 @@
+package cache
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/gondolin/gondolin/internal/filelock"
+)
+
+const guardFile = "gc.lock"
+
+// beginLease creates the file whose lock shows that this Store is alive.
+func (s *Store) beginLease() (err error) {
+	id := strings.ToLower(rand.Text()[:16])
+	if s.lease, err = filelock.Wait(context.Background(), s.path(leasesDir, id)); err != nil {
+		return err
+	}
+	s.scratch = s.path(tempDir, id)
+	if err = os.Mkdir(s.scratch, 0o700); err == nil {
+		s.guard, err = os.OpenFile(s.path(guardFile), os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	if err != nil {
+		s.lease.Release()
+	}
+	return err
+}
+
+// hold leases a digest, whether or not its blob exists yet. Collection chooses
+// and removes its victims under the guard, so once hold returns the blob is
+// either gone already or safe.
+func (s *Store) hold(digest Digest) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return fmt.Errorf("use the store in %s: %w", s.dir, fs.ErrClosed)
+	}
+	if s.leased[digest] {
+		return nil
+	}
+	if err := filelock.Flock(s.guard, syscall.LOCK_SH); err != nil {
+		return err
+	}
+	// The leading newline ends whatever a full disk cut short.
+	_, err := s.lease.WriteString("\n" + digest.Hex())
+	err = errors.Join(err, filelock.Flock(s.guard, syscall.LOCK_UN))
+	s.leased[digest] = err == nil
+	return s.explain(err)
+}
+
+// clearLeftovers removes the leases, locks and temporary files of dead
+// processes. What it cannot remove is tried again at the next Open.
+func (s *Store) clearLeftovers() {
+	for _, sub := range []string{tempDir, leasesDir} {
+		entries, _ := os.ReadDir(s.path(sub))
+		for _, entry := range entries {
+			if lease, err := filelock.Try(s.path(leasesDir, entry.Name())); err == nil {
+				_ = os.RemoveAll(s.path(tempDir, entry.Name()))
+				lease.Release()
+			}
+		}
+	}
+	entries, _ := os.ReadDir(s.path(locksDir))
+	for _, entry := range entries {
+		if lock, err := filelock.Try(s.path(locksDir, entry.Name())); err == nil {
+			lock.Release()
+		}
+	}
+}

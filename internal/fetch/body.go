@@ -1,0 +1,224 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+// stallLimit is how long a server may send nothing before we call it again.
+const stallLimit = time.Minute
+
+var errStalled = fmt.Errorf("the server sent nothing for %v", stallLimit)
+
+// StatusError is a server's refusal. 404 and 410 match [fs.ErrNotExist].
+type StatusError struct {
+	Code       int
+	RetryAfter string
+}
+
+func (e *StatusError) Error() string {
+	text := fmt.Sprintf("the server answered %d %s", e.Code, http.StatusText(e.Code))
+	if e.RetryAfter != "" {
+		text += fmt.Sprintf(" (Retry-After: %.40q)", e.RetryAfter)
+	}
+	return text
+}
+
+// Is implements matching for [errors.Is].
+func (e *StatusError) Is(target error) bool {
+	return target == fs.ErrNotExist && (e.Code == http.StatusNotFound || e.Code == http.StatusGone)
+}
+
+// ErrChanged means that a download cannot go on where it was cut, since the file
+// may have changed meanwhile. Starting afresh may succeed.
+var ErrChanged = errors.New("the connection was cut and the download cannot be resumed")
+
+// Request describes a GET.
+type Request struct {
+	URL    string
+	Client *http.Client // nil means http.DefaultClient
+	Offset int64        // the first byte wanted
+	// Immutable says that the caller checks a digest, so that parts from several
+	// responses may be joined without the server's word that they belong together.
+	Immutable bool
+	Logger    *slog.Logger
+}
+
+// Body is a response body that reconnects and resumes when it is cut.
+type Body struct {
+	// Size is the whole file's length, or 0 if the server did not tell.
+	Size int64
+
+	ctx       context.Context
+	request   Request // Offset advances as bytes are read
+	validator string
+	failures  int   // since the download last got further
+	err       error // final
+
+	stream  io.ReadCloser
+	attempt context.Context
+	cancel  context.CancelCauseFunc
+	stall   *time.Timer
+}
+
+// Get starts a download.
+func Get(ctx context.Context, request Request) (*Body, error) {
+	b := &Body{ctx: ctx, request: request}
+	if err := b.connect(); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *Body) Read(p []byte) (int, error) {
+	for b.err == nil {
+		b.stall.Reset(stallLimit)
+		n, err := b.stream.Read(p)
+		b.stall.Stop()
+		b.request.Offset += int64(n)
+		if n > 0 {
+			b.failures = 0
+			return n, nil // the stream repeats its error at the next call
+		}
+		if err == io.EOF && b.request.Offset < b.Size {
+			err = io.ErrUnexpectedEOF
+		}
+		if err == nil || err == io.EOF {
+			return 0, err
+		}
+		if b.err = b.pause(b.hangUp(err), nil); b.err == nil {
+			b.err = b.connect()
+		}
+	}
+	return 0, b.err
+}
+
+// Close ends the download.
+func (b *Body) Close() error {
+	_ = b.hangUp(nil)
+	b.err = fs.ErrClosed
+	return nil
+}
+
+// hangUp ends the current attempt and returns the real cause of its error.
+func (b *Body) hangUp(err error) error {
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err // a redirect's URL may carry a signature
+	}
+	err = cmp.Or(context.Cause(b.attempt), err)
+	b.stall.Stop()
+	b.cancel(nil)
+	if b.stream != nil {
+		_ = b.stream.Close()
+		b.stream = nil
+	}
+	return err
+}
+
+func (b *Body) connect() error {
+	for {
+		response, err := b.send()
+		if err == nil {
+			return nil
+		}
+		err = b.hangUp(err)
+		if !Dropped(err) && (response == nil || !Busy(response.StatusCode)) {
+			return err
+		}
+		if err := b.pause(err, response); err != nil {
+			return err
+		}
+	}
+}
+
+// pause waits before another attempt, or returns why there will be none.
+func (b *Body) pause(cause error, response *http.Response) error {
+	if b.ctx.Err() != nil {
+		return context.Cause(b.ctx)
+	}
+	b.failures++
+	delay, again := Delay(b.failures, response)
+	if !again {
+		return fmt.Errorf("%w; gave up after attempt %d, try again later", cause, b.failures)
+	}
+	if b.request.Logger != nil {
+		b.request.Logger.Info("retrying a download", "url", Redact(b.request.URL), "cause", cause, "in", delay.Round(time.Millisecond))
+	}
+	return Sleep(b.ctx, delay)
+}
+
+func (b *Body) send() (*http.Response, error) {
+	attempt, cancel := context.WithCancelCause(b.ctx)
+	b.attempt, b.cancel = attempt, cancel
+	b.stall = time.AfterFunc(stallLimit, func() { cancel(errStalled) })
+	defer b.stall.Stop()
+
+	request, err := http.NewRequestWithContext(attempt, http.MethodGet, b.request.URL, nil)
+	if err != nil {
+		return nil, err
+	}
+	// Offsets and digests are about the file's bytes, not a decoded form of them.
+	request.Header.Set("Accept-Encoding", "identity")
+	request.Header.Set("User-Agent", "gondolin")
+	offset := b.request.Offset
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+	response, err := cmp.Or(b.request.Client, http.DefaultClient).Do(request)
+	if err != nil {
+		return nil, err
+	}
+	b.stream = response.Body
+	return response, b.accept(response, offset)
+}
+
+// accept checks that a response continues the download at offset.
+func (b *Body) accept(response *http.Response, offset int64) error {
+	var start, end int64
+	switch response.StatusCode {
+	case http.StatusOK:
+		b.Size = max(response.ContentLength, 0)
+	case http.StatusPartialContent:
+		if n, _ := fmt.Sscanf(response.Header.Get("Content-Range"), "bytes %d-%d/%d", &start, &end, &b.Size); n < 2 || start < 0 || start > offset {
+			return ErrChanged
+		}
+	case http.StatusRequestedRangeNotSatisfiable:
+		return ErrChanged
+	default:
+		return &StatusError{Code: response.StatusCode, RetryAfter: response.Header.Get("Retry-After")}
+	}
+	validator := cmp.Or(response.Header.Get("Etag"), response.Header.Get("Last-Modified"))
+	if offset > 0 && !b.request.Immutable && (validator == "" || validator != b.validator) {
+		return ErrChanged
+	}
+	b.validator = validator
+	// A server without ranges starts from the top.
+	for skip := offset - start; skip > 0; skip -= 1 << 20 {
+		b.stall.Reset(stallLimit)
+		if _, err := io.CopyN(io.Discard, b.stream, min(skip, 1<<20)); err == io.EOF {
+			return ErrChanged
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Redact returns a URL without the parts that may hold credentials.
+func Redact(address string) string {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return address[strings.LastIndex(address, "@")+1:]
+	}
+	parsed.User, parsed.RawQuery = nil, ""
+	return parsed.String()
+}

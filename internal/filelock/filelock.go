@@ -1,0 +1,85 @@
+// Package filelock provides locks between processes whose files exist only
+// while they are held. The kernel releases a lock when its holder dies, so a
+// file that can be locked is a leftover.
+package filelock
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+)
+
+// ErrHeld is returned by [Try] when another holder has the lock.
+var ErrHeld = errors.New("locked by another process")
+
+// Lock is an exclusively locked file, open for reading and writing. Closing it
+// releases the lock and keeps the file.
+type Lock struct{ *os.File }
+
+// Try locks path without waiting, creating it if need be.
+func Try(path string) (Lock, error) {
+	for {
+		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil {
+			return Lock{}, err
+		}
+		if err := Flock(file, syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+			return Lock{}, errors.Join(err, file.Close())
+		}
+		// The previous holder may have removed or renamed the file that we opened.
+		if isAt(file, path) {
+			return Lock{file}, nil
+		}
+		_ = file.Close()
+	}
+}
+
+// Wait locks path, waiting for other holders until ctx ends.
+func Wait(ctx context.Context, path string) (Lock, error) {
+	for delay := time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
+		if lock, err := Try(path); !errors.Is(err, ErrHeld) {
+			return lock, err
+		}
+		select {
+		case <-ctx.Done():
+			return Lock{}, context.Cause(ctx)
+		case <-time.After(delay):
+		}
+	}
+}
+
+// Release removes the file and gives up the lock. A file that cannot be removed
+// is harmless, so there is no error to report.
+func (l Lock) Release() {
+	if isAt(l.File, l.Name()) {
+		_ = os.Remove(l.Name())
+	}
+	_ = l.Close()
+}
+
+// Flock applies flock(2) to a file, reporting a busy lock as [ErrHeld].
+func Flock(file *os.File, how int) error {
+	for {
+		switch err := syscall.Flock(int(file.Fd()), how); err {
+		case nil:
+			return nil
+		case syscall.EINTR:
+		case syscall.EWOULDBLOCK:
+			return ErrHeld
+		default:
+			return &fs.PathError{Op: "lock", Path: file.Name(), Err: err}
+		}
+	}
+}
+
+func isAt(file *os.File, path string) bool {
+	opened, err := file.Stat()
+	if err != nil {
+		return false
+	}
+	named, err := os.Stat(path)
+	return err == nil && os.SameFile(opened, named)
+}
