@@ -1,0 +1,55 @@
+// Package build turns a recipe into an image. It is the only place that orders
+// a build: it resolves the recipe into a lock, feeds the base, the packages and
+// the steps into one tree, and writes the disk, the initramfs and the manifest.
+//
+// Every stage is keyed by what it depends on and kept in the store, so a build
+// in which nothing changed reads no layer and starts no VM.
+package build
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+)
+
+// Runner runs a build's commands: its run steps and its packages' scripts.
+// Package stepvm does so in a VM.
+type Runner interface {
+	// Run runs a command over its root and writes what the command changed to
+	// layer, as an uncompressed OCI layer whose entries are in a fixed order.
+	// A status other than zero is an error. A build makes one call at a time,
+	// each with a root that differs little from the one before.
+	Run(ctx context.Context, command Command, layer io.Writer) error
+}
+
+// Command is a program to run over a root, and the machine to run it on.
+type Command struct {
+	// Name stands for the command in messages.
+	Name string
+
+	Arch      image.Arch
+	Kernel    cache.Blob
+	Initramfs cache.Blob
+	Cmdline   string
+	// Root must not be changed, and the build changes it after Run returns.
+	Root *fstree.Tree
+
+	Args    []string // executed directly, without a shell
+	Env     []string // NAME=VALUE
+	User    string   // USER[:GROUP]; empty means root
+	Workdir string   // empty means /
+
+	// Epoch is what the guest's clock shows, unless Network is set.
+	Epoch time.Time
+	// Network and Secrets are those of a [recipes.Step]. The secrets' values are
+	// the Runner's to know, so that no cache key or layer can hold one.
+	Network []string
+	Secrets []string
+
+	// Output receives the command's stdout and stderr as they are written.
+	Output io.Writer
+}
