@@ -148,6 +148,7 @@ func (p *process) obey(control wire.ExecControl) {
 	case p.ended:
 	case control.Kill:
 		p.group.kill()
+		p.stdio.hurry()
 	case control.Resize != nil:
 		p.stdio.resize(*control.Resize)
 	case control.Signal != "":

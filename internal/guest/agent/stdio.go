@@ -173,6 +173,13 @@ func (s *stdio) feed(from *wire.Lane) {
 	}
 }
 
+// hurry keeps a reader that has stalled from holding up a killed command's end.
+func (s *stdio) hurry() {
+	for _, out := range s.outputs {
+		_ = out.to.SetWriteDeadline(time.Now().Add(time.Second))
+	}
+}
+
 // finish returns when all that the command wrote before it ended has been sent.
 func (s *stdio) finish() {
 	for _, out := range s.outputs {

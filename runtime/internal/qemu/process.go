@@ -117,9 +117,6 @@ func (p *Process) closeConnections() {
 	}
 }
 
-// Silent reports whether the guest and QEMU have printed nothing.
-func (p *Process) Silent() bool { return p.console.String() == "" }
-
 // Explain adds to a failure how QEMU ended, if it has, and the console's last lines.
 func (p *Process) Explain(failure error) error {
 	// A closed connection is usually noticed just before the exit is.

@@ -1,0 +1,54 @@
+package sandboxes
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+const (
+	socketSuffix = ".sock"
+	// macOS has 104 bytes for a socket's path and its final NUL.
+	maxSocketPath = 103
+)
+
+// Listen opens the sandbox's socket, which only its owner can reach, and so
+// marks the sandbox as running.
+func (c *Claim) Listen() (net.Listener, error) {
+	path := c.path(c.ID + socketSuffix)
+	if len(path) > maxSocketPath {
+		dir, err := shortPrivateDir()
+		if err != nil {
+			return nil, err
+		}
+		path = filepath.Join(dir, c.ID+socketSuffix)
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	c.State, c.Socket = Running, path
+	if err = os.Chmod(path, 0o600); err == nil {
+		err = c.Save()
+	}
+	if err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+func shortPrivateDir() (string, error) {
+	dir := fmt.Sprintf("/tmp/gondolin-%d", os.Getuid())
+	_ = os.Mkdir(dir, 0o700) // What is there is judged below.
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return "", err
+	}
+	if !info.IsDir() || info.Mode().Perm() != 0o700 || int(info.Sys().(*syscall.Stat_t).Uid) != os.Getuid() {
+		return "", fmt.Errorf("%s is not a private folder of yours; remove it, or use a shorter GONDOLIN_HOME", dir)
+	}
+	return dir, nil
+}

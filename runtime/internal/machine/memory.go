@@ -1,0 +1,101 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/savedmemory"
+	"github.com/gondolin/gondolin/runtime/internal/qemu"
+)
+
+// Suspend pauses the guest at a point where another host could greet it, and
+// returns the function that lets it go on.
+func (m *Machine) Suspend(ctx context.Context) (resume func() error, err error) {
+	release, err := m.Session.Hold(ctx)
+	if err != nil {
+		return nil, err
+	}
+	resume = func() error {
+		defer release()
+		return m.Continue(context.WithoutCancel(ctx))
+	}
+	if err := m.Pause(ctx); err != nil {
+		return nil, errors.Join(err, resume())
+	}
+	return resume, nil
+}
+
+// WriteMemory writes a suspended guest's memory and devices.
+func (m *Machine) WriteMemory(ctx context.Context, to io.Writer) error {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	copied := make(chan error, 1)
+	go func() {
+		defer r.Close()
+		_, err := io.Copy(to, r)
+		copied <- err
+	}()
+	saveErr := m.SaveState(ctx, w, qemu.WithRAM)
+	w.Close()
+	if saveErr != nil {
+		r.Close() // QEMU may still hold its end.
+	}
+	if err := <-copied; err != nil && !errors.Is(err, os.ErrClosed) {
+		return err
+	}
+	return saveErr
+}
+
+// Resume starts a guest from what WriteMemory wrote, on the same hardware. The
+// first call for an id turns the stream into a RAM file, which all its guests share.
+func Resume(ctx context.Context, config Config, id cache.Digest, open func() (io.ReadCloser, error)) (*Machine, error) {
+	if err := config.findProgram(); err != nil {
+		return nil, err
+	}
+	key := cache.NewKey("snapshot", config.hostKey("snapshot"), id).Inputs
+	return config.restore(ctx, key, func(entry savedmemory.Entry) error {
+		stream, err := open()
+		if err != nil {
+			return err
+		}
+		defer stream.Close()
+		return config.unpack(ctx, stream, entry)
+	})
+}
+
+// unpack loads the stream into a QEMU that never runs the guest.
+func (c Config) unpack(ctx context.Context, stream io.Reader, entry savedmemory.Entry) error {
+	spec := c.templateSpec(entry)
+	spec.Incoming = true
+	process, err := qemu.Launch(spec)
+	if err != nil {
+		return err
+	}
+	defer process.Kill()
+	r, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	fed := make(chan struct{})
+	go func() {
+		defer close(fed)
+		defer w.Close()
+		_, _ = io.Copy(w, stream) // QEMU refuses a stream that is cut short.
+	}()
+	err = process.LoadState(ctx, r, qemu.WithRAM)
+	r.Close()
+	w.Close()
+	<-fed
+	if err == nil {
+		err = process.SaveState(ctx, entry.State, qemu.WithoutRAM)
+	}
+	if err != nil {
+		return process.Explain(err)
+	}
+	return nil
+}
