@@ -72,6 +72,18 @@ func (s *Store) VerifyFile(ctx context.Context, path string, want Digest) (Blob,
 	return blob, err
 }
 
+// RememberFile spares [Store.HashFile] the reading of a file that the caller has
+// just written, and put at its final path, from bytes of a known digest.
+func (s *Store) RememberFile(path string, digest Digest) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return
+	}
+	if state, err := statPath(path); err == nil && awaitTick(state.Ctime) {
+		s.writeStamp(s.fileStamp(path), stamp{fileState: state, Digest: digest})
+	}
+}
+
 func (s *Store) blobStamp(digest Digest) string { return s.path(stampsDir, digest.Hex()) }
 
 const fileStampPrefix = "file-"

@@ -1,0 +1,71 @@
+package image
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gondolin/gondolin/cache"
+)
+
+// Summary describes a stored image without verifying its assets.
+type Summary struct {
+	ID   cache.Digest `json:"id"`
+	Tags []string     `json:"tags"`
+	Arch Arch         `json:"arch"`
+	// Size is the sum of the assets' sizes, some of which other images may share.
+	Size int64 `json:"size"`
+	// Added is when the image first came into this store.
+	Added   time.Time `json:"added,omitzero"`
+	Origin  string    `json:"origin,omitempty"`
+	Aliases []string  `json:"aliases,omitempty"`
+	// UsedBy names the other pins on the image, such as snapshots and sandboxes.
+	UsedBy []string `json:"usedBy,omitempty"`
+	// Complete is false if a file has been collected or set aside.
+	Complete bool `json:"complete"`
+}
+
+// List returns the store's images, newest first.
+func List(store *cache.Store) ([]Summary, error) {
+	pins, err := store.Pins("")
+	if err != nil {
+		return nil, err
+	}
+	summaries := []Summary{}
+	for _, pin := range pins {
+		hex, isRecord := strings.CutPrefix(pin.Name, recordPinPrefix)
+		if id, err := cache.ParseDigest(hex); isRecord && err == nil {
+			summaries = append(summaries, summarize(store, id, pins))
+		}
+	}
+	slices.SortStableFunc(summaries, func(a, b Summary) int { return b.Added.Compare(a.Added) })
+	return summaries, nil
+}
+
+func summarize(store *cache.Store, id cache.Digest, pins []cache.Pin) Summary {
+	rec, _ := readRecord(store, id)
+	summary := Summary{ID: id, Tags: []string{}, Added: rec.Added, Origin: rec.Origin, Aliases: rec.Aliases}
+	for _, pin := range pins {
+		if !slices.Contains(pin.Digests, id) || pin.Name == recordPin(id) {
+			continue
+		}
+		if rest, isTag := strings.CutPrefix(pin.Name, tagPinPrefix); isTag {
+			arch, tag, _ := strings.Cut(rest, "/")
+			summary.Arch, summary.Tags = Arch(arch), append(summary.Tags, tag)
+		} else {
+			summary.UsedBy = append(summary.UsedBy, pin.Name)
+		}
+	}
+	data, _ := readBlob(store, id)
+	img, err := fromManifest(data)
+	if err != nil {
+		return summary
+	}
+	summary.Arch, summary.Complete = cmp.Or(img.Manifest.Arch, summary.Arch), true
+	for _, asset := range img.assets() {
+		summary.Size += asset.Size
+		summary.Complete = summary.Complete && store.Has(asset.Digest)
+	}
+	return summary
+}
