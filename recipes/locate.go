@@ -2,7 +2,7 @@ package recipes
 
 import (
 	"errors"
-	"fmt"
+	"strings"
 )
 
 // keyError is a fault that a key of the recipe caused.
@@ -25,17 +25,36 @@ func At(key string, err error) error {
 	return &keyError{key, err}
 }
 
-// source remembers where a recipe's keys stood.
-type source struct {
-	file  string
-	lines map[string]int
-}
-
-// Locate puts the file and line before an error that [At] has marked.
+// Locate puts the file and line before an error that [At] has marked, and
+// before each of several that [errors.Join] has joined.
 func (r *Recipe) Locate(err error) error {
 	blamed, ok := errors.AsType[*keyError](err)
-	if !ok || r.source.file == "" {
+	if !ok || r.source == nil {
 		return err
 	}
-	return fmt.Errorf("%s:%d: %w", r.source.file, r.source.lines[blamed.key], err)
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && errors.Join(joined.Unwrap()...).Error() == err.Error() {
+		var located []error
+		for _, each := range joined.Unwrap() {
+			located = append(located, r.Locate(each))
+		}
+		return errors.Join(located...)
+	}
+	return r.source.Fault(r.writtenKey(blamed.key), &withoutKey{err, blamed.key})
 }
+
+// writtenKey returns what the recipe's file calls a key.
+func (r *Recipe) writtenKey(key string) string {
+	if r.spelling == nil {
+		return key
+	}
+	return r.spelling(key)
+}
+
+// withoutKey takes a key out of a message, so that it can stand at the front.
+type withoutKey struct {
+	err error
+	key string
+}
+
+func (e *withoutKey) Error() string { return strings.Replace(e.err.Error(), e.key+": ", "", 1) }
+func (e *withoutKey) Unwrap() error { return e.err }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/document"
 )
 
 // Recipe describes an image. It needs one of From, Alpine and Debian; every
@@ -29,7 +30,9 @@ type Recipe struct {
 	// one. Fields hold paths as they were written.
 	Dir string `json:"-"`
 
-	source source
+	source   *document.Document      // nil for a recipe that was written in Go
+	spelling func(key string) string // what another tool's config calls a key
+	warnings []string
 }
 
 // Path returns the host path of a file that the recipe names.
@@ -40,9 +43,15 @@ func (r *Recipe) Path(name string) string {
 	return filepath.Join(r.Dir, name)
 }
 
+// Warnings lists the keys of another tool's config that have no effect here.
+func (r *Recipe) Warnings() []string { return r.warnings }
+
+// Scratch, as a [Base]'s image, is an empty root.
+const Scratch = "scratch"
+
 // Base is the from key: the image that a root starts from.
 type Base struct {
-	Image    string     `json:"image" doc:"A registry reference, or docker-archive:FILE, oci-archive:FILE, oci:DIR[:TAG], docker-daemon:REF or tar:FILE."`
+	Image    string     `json:"image" short:"true" doc:"A registry reference, or docker-archive:FILE, oci-archive:FILE, oci:DIR[:TAG], docker-daemon:REF, tar:FILE or scratch."`
 	Pull     PullPolicy `json:"pull,omitempty" doc:"When a registry is asked what a tag means. Default: if-not-present."`
 	Platform string     `json:"platform,omitempty" doc:"OS/ARCH[/VARIANT] to take from an index. Default: the recipe's arch."`
 }
@@ -76,7 +85,7 @@ type Debian struct {
 
 // Kernel is the kernel key. The zero value is Alpine's linux-virt.
 type Kernel struct {
-	Source  string   `json:"source,omitempty" doc:"alpine[:PACKAGE], debian[:PACKAGE], or the path or URL of an .apk, a .deb or a kernel image."`
+	Source  string   `json:"source,omitempty" short:"true" doc:"alpine[:PACKAGE], debian[:PACKAGE], or the path or URL of an .apk, a .deb or a kernel image."`
 	SHA256  string   `json:"sha256,omitempty" doc:"The file's digest in hex. A URL needs one."`
 	Modules []string `json:"modules,omitempty" doc:"Modules to put into the root, with their dependencies, or all."`
 	Cmdline string   `json:"cmdline,omitempty" doc:"More kernel arguments."`
@@ -112,9 +121,3 @@ type Disk struct {
 	Label string `json:"label,omitempty" doc:"The file system's label. Default: gondolin-root."`
 	Mode  string `json:"mode,omitempty" doc:"Where a sandbox's writes go: cow (the default), memory or readonly."`
 }
-
-// Mode is a file's permission bits as chmod numbers them, setuid included.
-type Mode uint32
-
-// Size is a number of bytes.
-type Size int64

@@ -1,0 +1,225 @@
+package recipes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/internal/suggest"
+)
+
+const (
+	maxLabelBytes = 16 // ext4's
+	minDiskSize   = 8 * bytesize.MiB
+)
+
+var (
+	pullPolicies = []string{string(PullIfNotPresent), string(PullAlways), string(PullNever)}
+	diskModes    = []string{string(image.DiskCOW), string(image.DiskMemory), string(image.DiskReadOnly)}
+)
+
+// faultf reports what is wrong with a key.
+type faultf func(key, format string, args ...any)
+
+// Validate reports every fault of a recipe that was written or changed in Go.
+// [Load] and [Parse] return only valid recipes.
+func (r *Recipe) Validate() error {
+	var faults []error
+	r.check(func(key, format string, args ...any) {
+		err := fmt.Errorf(format, args...)
+		if key != "" {
+			err = At(key, err)
+		}
+		faults = append(faults, err)
+	})
+	return errors.Join(faults...)
+}
+
+// TargetArch returns the architecture that the recipe asks for, itself or by
+// its base's platform, or else the host's.
+func (r *Recipe) TargetArch() image.Arch {
+	return cmp.Or(r.Arch, r.From.PlatformArch(), image.HostArch())
+}
+
+// PlatformArch returns the architecture in b's platform, if it has a valid one.
+func (b *Base) PlatformArch() image.Arch {
+	if b == nil {
+		return ""
+	}
+	name, _, _ := strings.Cut(strings.TrimPrefix(b.Platform, "linux/"), "/")
+	arch, _ := image.ParseArch(name)
+	return arch
+}
+
+func (r *Recipe) check(fault faultf) {
+	if r.From == nil && r.Alpine == nil && r.Debian == nil {
+		fault("", `a recipe needs one of from, alpine and debian, such as "from: alpine:3.23"`)
+	}
+	if r.Alpine != nil && r.Debian != nil && len(r.Alpine.Packages) > 0 && len(r.Debian.Packages) > 0 {
+		fault("debian.packages", "one root cannot hold both Alpine's and Debian's packages; remove one of the two lists")
+	}
+	if r.Arch != "" && r.Arch != image.AMD64 && r.Arch != image.ARM64 {
+		fault("arch", "unknown architecture %q; use x86_64 (amd64) or aarch64 (arm64)", r.Arch)
+	}
+	r.checkBase(fault)
+	r.checkAlpine(fault)
+	if r.Debian != nil {
+		checkURL(fault, "debian.mirror", r.Debian.Mirror)
+		checkWords(fault, "debian.packages", r.Debian.Packages)
+	}
+	r.Kernel.check(fault)
+	for i, step := range r.Steps {
+		step.check(fault, fmt.Sprintf("steps[%d]", i))
+	}
+	checkEnv(fault, "env", r.Env)
+	checkUser(fault, "user", r.User)
+	if r.Workdir != "" && !strings.HasPrefix(r.Workdir, "/") {
+		fault("workdir", "%q is not an absolute path; start it with /", r.Workdir)
+	}
+	r.Disk.check(fault)
+}
+
+func (r *Recipe) checkBase(fault faultf) {
+	if r.From == nil {
+		return
+	}
+	if r.From.Image == "" {
+		fault("from.image", "name an image, such as alpine:3.23 or docker-archive:FILE")
+	}
+	checkChoice(fault, "from.pull", string(r.From.Pull), pullPolicies...)
+	switch arch := r.From.PlatformArch(); {
+	case r.From.Platform == "":
+	case arch == "":
+		fault("from.platform", "no guest can run %q; use linux/amd64 or linux/arm64", r.From.Platform)
+	case r.Arch != "" && r.Arch != arch:
+		fault("from.platform", "%s cannot run on arch %s; remove one of the two", r.From.Platform, r.Arch)
+	}
+}
+
+func (r *Recipe) checkAlpine(fault faultf) {
+	if r.Alpine == nil {
+		return
+	}
+	parts := strings.Split(r.Alpine.Version, ".")
+	numeric := len(parts) >= 2 && len(parts) <= 3 && !slices.ContainsFunc(parts, func(part string) bool {
+		return part == "" || strings.Trim(part, "0123456789") != ""
+	})
+	if !numeric && r.Alpine.Version != "" && r.Alpine.Version != "edge" {
+		fault("alpine.version", "%q is not an Alpine release; write it like 3.23, 3.23.7 or edge", r.Alpine.Version)
+	}
+	checkURL(fault, "alpine.mirror", r.Alpine.Mirror)
+	checkWords(fault, "alpine.packages", r.Alpine.Packages)
+	if len(r.Alpine.Packages) == 0 && r.From == nil && r.Debian == nil {
+		fault("alpine.packages", "no package is implied, so the root would be empty; start with [%s]", strings.Join(minimalRoot, ", "))
+	}
+}
+
+func (k Kernel) check(fault faultf) {
+	if _, err := cache.ParseDigest(k.SHA256); err != nil && k.SHA256 != "" {
+		fault("kernel.sha256", "%w", err)
+	}
+	if k.SHA256 == "" && (strings.HasPrefix(k.Source, "http://") || strings.HasPrefix(k.Source, "https://")) {
+		fault("kernel.sha256", "a kernel from a URL needs its digest; write kernel: {source: URL, sha256: HEX}")
+	}
+	checkWords(fault, "kernel.modules", k.Modules)
+	if slices.Contains(k.Modules, "all") && !k.AllModules() {
+		fault("kernel.modules", `write "all" alone, or list the modules without it`)
+	}
+	if strings.ContainsFunc(k.Cmdline, unicode.IsControl) {
+		fault("kernel.cmdline", "write the arguments on one line")
+	}
+}
+
+func (s Step) check(fault faultf, key string) {
+	switch hasRun := strings.TrimSpace(s.Run) != ""; {
+	case s.Copy != nil && hasRun:
+		fault(key, `a step has either copy or run; start the second with its own "- "`)
+	case s.Copy == nil && !hasRun:
+		fault(key, "a step needs copy: {src: PATH, dest: PATH} or run: COMMAND")
+	case s.Copy != nil:
+		if s.Copy.Src == "" {
+			fault(key+".copy.src", "name the host file or folder to copy")
+		}
+		if s.Copy.Dest == "" {
+			fault(key+".copy.dest", "name the place in the image to copy to")
+		}
+		checkUser(fault, key+".copy.owner", s.Copy.Owner)
+		if len(s.Network)+len(s.Secrets)+len(s.Env)+len(s.User)+len(s.Workdir) > 0 {
+			fault(key, "network, secrets, workdir, user and env go with run; a copy takes src, dest, owner, mode and exclude")
+		}
+		return
+	}
+	checkEnv(fault, key+".env", s.Env)
+	checkUser(fault, key+".user", s.User)
+	checkWords(fault, key+".network", s.Network)
+	for i, host := range s.Network {
+		if strings.Contains(host, "://") {
+			fault(fmt.Sprintf("%s.network[%d]", key, i), "write the host alone, without a scheme or a path")
+		}
+	}
+	for i, secret := range s.Secrets {
+		// The text is not repeated, in case it holds a value.
+		at := fmt.Sprintf("%s.secrets[%d]", key, i)
+		if name, hosts, _ := strings.Cut(secret, "@"); strings.Contains(secret, "=") {
+			fault(at, "a recipe is shared with its image and must not hold a secret's value; write NAME@HOST, and give the value to --host-secret")
+		} else if name == "" || hosts == "" {
+			fault(at, "write NAME@HOST, or NAME@HOST,HOST in quotes")
+		}
+	}
+}
+
+func (d Disk) check(fault faultf) {
+	if d.Size != 0 && d.Size < minDiskSize {
+		fault("disk.size", "%s is too small for a file system; give a unit, as in 512MiB or 8GiB", bytesize.Format(int64(d.Size)))
+	}
+	if len(d.Label) > maxLabelBytes {
+		fault("disk.label", "%q is longer than the %d bytes that ext4 has for a label", d.Label, maxLabelBytes)
+	}
+	checkChoice(fault, "disk.mode", d.Mode, diskModes...)
+}
+
+func checkChoice(fault faultf, key, value string, choices ...string) {
+	if value != "" && !slices.Contains(choices, value) {
+		fault(key, "%q is not one of %s%s", value, strings.Join(choices, ", "), suggest.Hint(value, choices))
+	}
+}
+
+// checkWords catches a list that was written as one line of words.
+func checkWords(fault faultf, key string, words []string) {
+	for i, word := range words {
+		if strings.ContainsAny(word, " \t\n,") && !strings.HasSuffix(word, ".apk") {
+			fault(fmt.Sprintf("%s[%d]", key, i), "%q is not one name; write a list, as in [a, b], with no spaces inside an entry", word)
+		}
+	}
+}
+
+func checkURL(fault faultf, key, text string) {
+	if _, err := url.Parse(text); err != nil {
+		fault(key, "this is not a valid URL; write it like https://HOST/PATH")
+	}
+}
+
+func checkEnv(fault faultf, key string, env map[string]string) {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		if name == "" || strings.ContainsAny(name, "= \t\n\x00") {
+			fault(key+"."+name, "%q is not a variable's name; write NAME: VALUE", name)
+		} else if strings.ContainsRune(env[name], 0) {
+			fault(key+"."+name, "a variable cannot hold a NUL character")
+		}
+	}
+}
+
+func checkUser(fault faultf, key, user string) {
+	parts := strings.Split(user, ":")
+	if user != "" && (len(parts) > 2 || slices.Contains(parts, "") || strings.ContainsAny(user, " \t\n")) {
+		fault(key, "%q is not USER or USER:GROUP, by name or number", user)
+	}
+}

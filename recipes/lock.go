@@ -1,0 +1,119 @@
+package recipes
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/versioned"
+)
+
+// LockVersion is the newest lock format that this release knows.
+const LockVersion = 1
+
+const maxLockBytes = 16 << 20
+
+// Lock names every input of a recipe by digest. It holds no clock time, mirror
+// or host path, so it is the same wherever it was made.
+type Lock struct {
+	Version       int                    `json:"version"`
+	Architectures map[image.Arch]*Inputs `json:"architectures"`
+}
+
+// Inputs are what a recipe resolved to on one architecture.
+type Inputs struct {
+	// Epoch, in seconds since 1970, is the latest time that a file can have and
+	// the time on the clock of steps without network.
+	Epoch int64 `json:"epoch"`
+	// Layout is the version of the disk's layout. Released layouts stay
+	// writable, so a lock gives the same disk in every release.
+	Layout int `json:"layout"`
+	// Requests tell which parts an edit to the recipe has made stale.
+	Requests Requests `json:"requests"`
+
+	From   *LockedBase   `json:"from,omitempty"`
+	Alpine *LockedAlpine `json:"alpine,omitempty"`
+	Debian *LockedDebian `json:"debian,omitempty"`
+	Kernel LockedKernel  `json:"kernel"`
+}
+
+// Requests holds, for each part of [Inputs], a digest of what the recipe asked for.
+type Requests struct {
+	From   cache.Digest `json:"from,omitzero"`
+	Alpine cache.Digest `json:"alpine,omitzero"`
+	Debian cache.Digest `json:"debian,omitzero"`
+	Kernel cache.Digest `json:"kernel"`
+}
+
+// LockPath returns where the lock of a recipe's file lies: tools.lock.json for tools.yaml.
+func LockPath(recipePath string) string { return stem(recipePath) + ".lock.json" }
+
+// ReadLock reads a lock's file. If there is none, the error matches [io/fs.ErrNotExist].
+func ReadLock(path string) (*Lock, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxLockBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	return ParseLock(path, data)
+}
+
+// ParseLock reads a lock, which messages call name.
+func ParseLock(name string, data []byte) (*Lock, error) {
+	const remedy = "restore it, or make a new one with --update"
+	if len(data) > maxLockBytes {
+		return nil, fmt.Errorf("%s is larger than a lock's limit of %d MiB; %s", name, maxLockBytes>>20, remedy)
+	}
+	if bytes.Contains(data, []byte("\n<<<<<<< ")) {
+		return nil, fmt.Errorf("%s holds a merge conflict; take either side, or make a new one with --update", name)
+	}
+	lock := &Lock{}
+	err := versioned.Decode(name, bytes.TrimPrefix(data, []byte("\ufeff")), LockVersion, lock)
+	if _, newer := errors.AsType[*versioned.NewerError](err); newer {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; %s", err, remedy)
+	}
+	for arch, inputs := range lock.Architectures {
+		if arch != image.AMD64 && arch != image.ARM64 || !inputs.complete() {
+			return nil, fmt.Errorf("%s: the entry for %q is damaged; %s", name, arch, remedy)
+		}
+	}
+	return lock, nil
+}
+
+func (in *Inputs) complete() bool {
+	return in != nil && in.Epoch > 0 && in.Layout > 0 && in.Kernel.Origin != "" &&
+		(in.From == nil) == in.Requests.From.IsZero() &&
+		(in.Alpine == nil) == in.Requests.Alpine.IsZero() &&
+		(in.Debian == nil) == in.Requests.Debian.IsZero()
+}
+
+// JSON returns the lock's file, with every object's keys sorted.
+func (l *Lock) JSON() []byte {
+	// Structs are encoded in the order of their fields, but maps are sorted.
+	var sorted any
+	decoder := json.NewDecoder(bytes.NewReader(encode(l)))
+	decoder.UseNumber()
+	if err := decoder.Decode(&sorted); err != nil {
+		panic(err)
+	}
+	return encode(sorted)
+}
+
+// Write replaces a lock's file in one step, so that a crash leaves the old or the new.
+func (l *Lock) Write(path string) error {
+	return renameio.WriteFile(path, l.JSON(), 0o666, renameio.WithTempDir(filepath.Dir(path)))
+}

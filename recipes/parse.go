@@ -1,0 +1,163 @@
+package recipes
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/document"
+)
+
+// Load reads a recipe, or a build config of the TypeScript Gondolin, from a
+// YAML or JSON file. The error lists every fault with its line and key.
+func Load(path string) (*Recipe, error) {
+	doc, err := document.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	return decode(path, doc)
+}
+
+// Parse is [Load] for a file's content. The path gives the recipe its default
+// name and its folder.
+func Parse(path string, data []byte) (*Recipe, error) {
+	doc, err := document.Parse(path, data)
+	if err != nil {
+		return nil, err
+	}
+	return decode(path, doc)
+}
+
+func decode(path string, doc *document.Document) (*Recipe, error) {
+	r := &Recipe{Dir: filepath.Dir(path), source: doc}
+	switch {
+	case doc.Has("architectures") && doc.Has("version"):
+		return nil, fmt.Errorf("%s is a lock; name the recipe beside it instead", path)
+	case doc.Has("distro"):
+		r.decodeOriginal()
+	default:
+		doc.Decode(r)
+		// A block with nothing in it still asks for that distribution.
+		if r.Debian == nil && doc.Has("debian") {
+			r.Debian = &Debian{}
+		}
+		if r.Alpine == nil && doc.Has("alpine") {
+			r.Alpine = &Alpine{}
+		}
+	}
+	if r.Name == "" {
+		r.Name = nameFromPath(path)
+	}
+	r.normalize()
+	r.check(func(key, format string, args ...any) { doc.Faultf(r.writtenKey(key), format, args...) })
+	if err := doc.Err(); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// normalize gives one spelling to values that have several, so that respelling
+// a recipe changes neither its lock nor its image.
+func (r *Recipe) normalize() {
+	words := []*string{&r.Name, &r.User, &r.Workdir, &r.Kernel.Source, &r.Kernel.Cmdline, &r.Disk.Label}
+	keywords := []*string{&r.Disk.Mode, &r.Kernel.SHA256}
+	if arch, err := image.ParseArch(string(r.Arch)); err == nil {
+		r.Arch = arch
+	}
+	if r.From != nil {
+		words = append(words, &r.From.Image)
+		keywords = append(keywords, (*string)(&r.From.Pull), &r.From.Platform)
+	}
+	if r.Alpine != nil {
+		words = appendEach(append(words, &r.Alpine.Mirror), r.Alpine.Packages, r.Alpine.Repositories, r.Alpine.Keys)
+		keywords = append(keywords, &r.Alpine.Version)
+	}
+	if r.Debian != nil {
+		words = appendEach(append(words, &r.Debian.Mirror, &r.Debian.Keyring), r.Debian.Packages)
+		keywords = append(keywords, &r.Debian.Suite)
+	}
+	for i := range r.Steps {
+		step := &r.Steps[i]
+		words = appendEach(append(words, &step.User, &step.Workdir), step.Network, step.Secrets)
+		if step.Copy != nil {
+			words = append(words, &step.Copy.Owner)
+		}
+	}
+	for _, word := range appendEach(words, r.Kernel.Modules) {
+		*word = strings.TrimSpace(*word)
+	}
+	for _, keyword := range keywords {
+		*keyword = strings.ToLower(strings.TrimSpace(*keyword))
+	}
+	r.Kernel.SHA256 = strings.TrimPrefix(r.Kernel.SHA256, "sha256:")
+	if r.Alpine != nil {
+		r.Alpine.Version = strings.TrimPrefix(r.Alpine.Version, "v")
+	}
+}
+
+func appendEach(pointers []*string, lists ...[]string) []*string {
+	for _, list := range lists {
+		for i := range list {
+			pointers = append(pointers, &list[i])
+		}
+	}
+	return pointers
+}
+
+func stem(path string) string { return strings.TrimSuffix(path, filepath.Ext(path)) }
+
+// nameFromPath makes a tag out of a file's stem, which may be anything.
+func nameFromPath(path string) string {
+	words := strings.FieldsFunc(strings.ToLower(stem(filepath.Base(path))), func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '.' && r != '_'
+	})
+	if name := strings.Trim(strings.Join(words, "-"), "._-"); name != "" {
+		return name
+	}
+	return "image"
+}
+
+// JSON returns the recipe in a form that [Parse] reads. It travels with the
+// image, so the credentials in its URLs are left out.
+func (r *Recipe) JSON() []byte {
+	public := *r
+	public.Kernel.Source = withoutCredentials(r.Kernel.Source)
+	if r.Debian != nil {
+		public.Debian = new(*r.Debian)
+		public.Debian.Mirror = withoutCredentials(r.Debian.Mirror)
+	}
+	if r.Alpine != nil {
+		public.Alpine = new(*r.Alpine)
+		public.Alpine.Mirror, public.Alpine.Repositories = withoutCredentials(r.Alpine.Mirror), nil
+		for _, repository := range r.Alpine.Repositories {
+			public.Alpine.Repositories = append(public.Alpine.Repositories, withoutCredentials(repository))
+		}
+	}
+	return encode(&public)
+}
+
+// withoutCredentials keeps what precedes a URL, such as a repository's tag.
+func withoutCredentials(text string) string {
+	start := strings.LastIndexByte(text, ' ') + 1
+	parsed, err := url.Parse(text[start:])
+	if err != nil || parsed.Host == "" {
+		return text
+	}
+	parsed.User, parsed.RawQuery = nil, ""
+	return text[:start] + parsed.String()
+}
+
+// encode takes only this package's types, which JSON can always hold.
+func encode(value any) []byte {
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(value); err != nil {
+		panic(err)
+	}
+	return []byte(out.String())
+}

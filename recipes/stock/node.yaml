@@ -1,0 +1,16 @@
+# Node with npm and git.
+alpine:
+  version: "3.23"
+  packages:
+    - alpine-baselayout
+    - alpine-keys
+    - alpine-release
+    - apk-tools
+    - busybox
+    - musl-utils
+    - bash
+    - ca-certificates
+    - curl
+    - git
+    - nodejs
+    - npm
