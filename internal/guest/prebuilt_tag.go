@@ -1,0 +1,12 @@
+//go:build prebuilt
+
+package guest
+
+import "embed"
+
+// `go run ./generate -agents` fills the folder.
+//
+//go:embed prebuilt
+var prebuiltFolder embed.FS
+
+func init() { prebuilt = prebuiltFolder }
