@@ -1,0 +1,158 @@
+package debian
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const maxPackages = 1 << 20
+
+// The columns of a table: an index cut down to a line for each package, which
+// loads in milliseconds.
+const (
+	columnName = iota
+	columnProvides
+	columnVersion
+	columnArchitecture
+	columnPriority
+	columnDepends
+	columnConflicts
+	columnPath
+	columnSize
+	columnDigest
+	columnCount
+)
+
+var columnOfField = map[string]int{
+	"package": columnName, "provides": columnProvides, "version": columnVersion,
+	"architecture": columnArchitecture, "priority": columnPriority,
+	"pre-depends": columnDepends, "depends": columnDepends,
+	"conflicts": columnConflicts, "breaks": columnConflicts,
+	"filename": columnPath, "size": columnSize, "sha256": columnDigest,
+}
+
+var flatten = strings.NewReplacer("\n", " ", "\t", " ")
+
+func tableRow(s stanza) string {
+	var columns [columnCount]string
+	for name, value := range s.fields() {
+		if column, kept := columnOfField[strings.ToLower(name)]; kept {
+			if columns[column] != "" {
+				value = columns[column] + "," + value
+			}
+			columns[column] = flatten.Replace(value)
+		}
+	}
+	return strings.Join(columns[:], "\t") + "\n"
+}
+
+// writeTable turns a Packages file into a table.
+func writeTable(w io.Writer, index io.Reader) error {
+	table, count := bufio.NewWriterSize(w, 256<<10), 0
+	for s, err := range stanzas(index) {
+		if err != nil {
+			return err
+		}
+		if count++; count > maxPackages {
+			return fmt.Errorf("it lists more than the limit of %d packages", maxPackages)
+		}
+		if _, err := table.WriteString(tableRow(s)); err != nil {
+			return err
+		}
+	}
+	return table.Flush()
+}
+
+// A candidate is one version of a package.
+type candidate struct {
+	name string
+	row  string
+	// from is nil for a package that the base has installed.
+	from    *release
+	columns []string
+}
+
+func (c *candidate) field(column int) string {
+	if c.columns == nil {
+		c.columns = append(strings.Split(c.row, "\t"), make([]string, columnCount)...)
+	}
+	return c.columns[column]
+}
+
+func (c *candidate) version() string { return c.field(columnVersion) }
+func (c *candidate) String() string  { return c.name + " " + c.version() }
+
+// meets reports whether c is, or provides, what r names.
+func (c *candidate) meets(r relation) bool {
+	if c.name == r.name {
+		return r.accepts(c.version())
+	}
+	if !strings.Contains(c.field(columnProvides), r.name) {
+		return false
+	}
+	provides, _ := parseRelations(c.field(columnProvides)) // A malformed field provides nothing.
+	return slices.ContainsFunc(slices.Concat(provides...), func(provided relation) bool {
+		return provided.name == r.name && r.accepts(provided.version)
+	})
+}
+
+// A catalog holds the packages of every source, and those that are installed.
+type catalog struct {
+	byName    map[string][]*candidate
+	providers map[string][]*candidate
+	installed []*candidate
+	suites    []string
+}
+
+func newCatalog() *catalog {
+	return &catalog{byName: map[string][]*candidate{}, providers: map[string][]*candidate{}}
+}
+
+func (c *catalog) addTable(table string, from *release) {
+	for row := range strings.Lines(table) {
+		name, rest, _ := strings.Cut(row, "\t")
+		provides, _, _ := strings.Cut(rest, "\t")
+		p := &candidate{name: name, row: strings.TrimSuffix(row, "\n"), from: from}
+		c.byName[name] = append(c.byName[name], p)
+		if from == nil {
+			c.installed = append(c.installed, p)
+		}
+		for entry := range strings.SplitSeq(provides, ",") {
+			virtual, _, _ := strings.Cut(entry, "(")
+			if virtual = strings.TrimSpace(virtual); virtual != "" {
+				c.providers[virtual] = append(c.providers[virtual], p)
+			}
+		}
+	}
+}
+
+var priorities = []string{"extra", "optional", "standard", "important", "required"}
+
+// matches returns what meets r, the best first: the package of that name, then
+// providers by priority and name; of each, the highest version.
+func (c *catalog) matches(r relation) []*candidate {
+	found := slices.DeleteFunc(slices.Concat(c.byName[r.name], c.providers[r.name]), func(p *candidate) bool { return !p.meets(r) })
+	rank := func(p *candidate) int {
+		if p.name == r.name {
+			return len(priorities)
+		}
+		return slices.Index(priorities, p.field(columnPriority))
+	}
+	onRequest := func(p *candidate) int {
+		if p.from != nil && p.from.notAutomatic {
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(found, func(a, b *candidate) int {
+		return cmp.Or(rank(b)-rank(a), cmp.Compare(a.name, b.name), onRequest(a)-onRequest(b), compareVersions(b.version(), a.version()))
+	})
+	return found
+}
+
+func (c *catalog) names() []string { return slices.Sorted(maps.Keys(c.byName)) }

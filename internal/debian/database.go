@@ -1,0 +1,99 @@
+package debian
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/gondolin/gondolin/build/fstree"
+)
+
+const (
+	statusPath = "/var/lib/dpkg/status"
+	infoDir    = "/var/lib/dpkg/info/"
+)
+
+// A database is dpkg's status file, by package name and architecture.
+type database map[string]stanza
+
+func databaseKey(s stanza) string { return s.get("Package") + " " + s.get("Architecture") }
+
+func readDatabase(tree *fstree.Tree) (database, error) {
+	text, err := tree.ReadFile(statusPath)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	db := database{}
+	for s, err := range stanzas(bytes.NewReader(text)) {
+		if err != nil {
+			return nil, fmt.Errorf("reading the base's %s: %w", statusPath, err)
+		}
+		db[databaseKey(s)] = s
+	}
+	return db, nil
+}
+
+// installed leaves out packages of which only configuration files remain.
+func (db database) installed() (packages []stanza) {
+	for _, key := range slices.Sorted(maps.Keys(db)) {
+		if status := db[key].get("Status"); !strings.HasSuffix(status, "config-files") && !strings.HasSuffix(status, "not-installed") {
+			packages = append(packages, db[key])
+		}
+	}
+	return packages
+}
+
+// table lists what is installed for one architecture.
+func (db database) table(arch string) string {
+	var table strings.Builder
+	for _, s := range db.installed() {
+		if own := s.get("Architecture"); own == arch || own == "all" {
+			table.WriteString(tableRow(s))
+		}
+	}
+	return table.String()
+}
+
+// take removes and returns the entry that a package replaces, if there is one.
+func (db database) take(name, arch string) stanza {
+	for _, key := range []string{name + " " + arch, name + " all"} {
+		if s, found := db[key]; found {
+			delete(db, key)
+			return s
+		}
+	}
+	return ""
+}
+
+func (db database) write(tree *fstree.Tree) error {
+	var text bytes.Buffer
+	for _, key := range slices.Sorted(maps.Keys(db)) {
+		text.WriteString(string(db[key]) + "\n")
+	}
+	return errors.Join(tree.WriteFile(statusPath, text.Bytes(), 0o644), tree.WriteFile(infoDir+"format", []byte("1\n"), 0o644))
+}
+
+// infoPath names one of the files that dpkg keeps about a package.
+func infoPath(s stanza, kind string) string {
+	name := s.get("Package")
+	if s.get("Multi-Arch") == "same" {
+		name += ":" + s.get("Architecture")
+	}
+	return infoDir + name + "." + kind
+}
+
+// Info describes an installed package.
+type Info struct{ Name, Version, Architecture, Homepage string }
+
+// Installed lists, by name, the packages in a tree's dpkg database.
+func Installed(tree *fstree.Tree) (packages []Info, _ error) {
+	db, err := readDatabase(tree)
+	for _, s := range db.installed() {
+		packages = append(packages, Info{s.get("Package"), s.get("Version"), s.get("Architecture"), s.get("Homepage")})
+	}
+	return packages, err
+}

@@ -1,0 +1,57 @@
+package debian
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+const kernelPrefix = "linux-image-"
+
+// ResolveKernel finds the package that holds a kernel, following meta-packages.
+// The name is a package's, with or without its "-ARCH" suffix, or a series such
+// as 6.12 for that cloud kernel, or empty for the suite's cloud kernel.
+func ResolveKernel(ctx context.Context, cfg Config, spec recipes.Debian, base *fstree.Tree, name string) (recipes.LockedDeb, error) {
+	c, err := loadCatalog(ctx, cfg, spec, base)
+	if err != nil {
+		return recipes.LockedDeb{}, err
+	}
+	p, err := c.findKernel(name, cfg.Arch.GoName())
+	if err != nil {
+		return recipes.LockedDeb{}, err
+	}
+	return p.locked()
+}
+
+func (c *catalog) findKernel(name, arch string) (*candidate, error) {
+	cloud := relation{name: kernelPrefix + "cloud-" + arch}
+	wanted := relation{name: name}
+	switch {
+	case name == "":
+		wanted = cloud
+	case name[0] >= '0' && name[0] <= '9':
+		wanted.name = kernelPrefix + name + "-cloud-" + arch
+		if usual := c.matches(cloud); len(usual) > 0 && strings.HasPrefix(usual[0].version(), name+".") {
+			wanted = cloud
+		}
+	case c.byName[name] == nil && c.byName[name+"-"+arch] != nil:
+		wanted.name += "-" + arch
+	}
+	for range 4 {
+		found := c.matches(wanted)
+		if len(found) == 0 {
+			return nil, errors.New(c.absence(wanted))
+		}
+		depends, err := parseRelations(found[0].field(columnDepends))
+		inner := slices.IndexFunc(depends, func(entry []relation) bool { return strings.HasPrefix(entry[0].name, kernelPrefix) })
+		if inner < 0 {
+			return found[0], err
+		}
+		wanted = depends[inner][0]
+	}
+	return nil, errors.New("its meta-packages lead to no kernel; name the package that holds one")
+}

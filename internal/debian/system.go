@@ -1,0 +1,47 @@
+package debian
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/gondolin/gondolin/build/fstree"
+)
+
+// hostSystem is a folder of the host, normally its root.
+type hostSystem string
+
+func (h hostSystem) readFile(name string) ([]byte, error) {
+	return os.ReadFile(filepath.Join(string(h), name))
+}
+
+func (h hostSystem) list(dir string) (names []string) {
+	entries, _ := os.ReadDir(filepath.Join(string(h), dir))
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+type treeSystem struct{ *fstree.Tree }
+
+func (t treeSystem) readFile(name string) ([]byte, error) { return t.ReadFile(name) }
+
+func (t treeSystem) list(dir string) (names []string) {
+	if node, err := t.Stat(dir); err == nil {
+		for name := range node.Children() {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (t treeSystem) has(name string) bool {
+	_, err := t.Lookup(name)
+	return err == nil
+}
+
+// text returns a file's content, or nothing.
+func (t treeSystem) text(name string) string {
+	data, _ := t.ReadFile(name)
+	return string(data)
+}
