@@ -1,0 +1,69 @@
+package kernel
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/internal/debian"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+// An origin is a place that kernels come from.
+type origin interface {
+	resolve(ctx context.Context) (recipes.LockedKernel, error)
+	// unpack puts the files of the locked package into an empty tree.
+	unpack(ctx context.Context, lock recipes.LockedKernel, tree *fstree.Tree) error
+}
+
+func originOf(cfg Config, spec recipes.Kernel) origin {
+	switch kind, name, _ := strings.Cut(spec.Source, ":"); kind {
+	case "", "alpine":
+		return alpineOrigin{cfg, cmp.Or(name, "linux-virt")}
+	case "debian":
+		return debianOrigin{cfg, name}
+	}
+	return fileOrigin{cfg, spec}
+}
+
+type debianOrigin struct {
+	Config
+	name string
+}
+
+// withArchive tries the host's apt configuration first, so that on a Debian host
+// the kernel neither waits for the base nor depends on it.
+func (o debianOrigin) withArchive(work func(debian.Config, recipes.Debian, *fstree.Tree) error) error {
+	cfg := debian.Config{Store: o.Store, Arch: o.Arch, Dir: o.Dir, Client: o.Client, Offline: o.Offline, Progress: o.Progress, Log: o.Log}
+	spec := *cmp.Or(o.Debian, &recipes.Debian{})
+	if err := work(cfg, spec, nil); !errors.Is(err, debian.ErrNoArchive) || o.Base == nil {
+		return err
+	}
+	base, err := o.Base()
+	if err != nil {
+		return err
+	}
+	return work(cfg, spec, base)
+}
+
+func (o debianOrigin) resolve(ctx context.Context) (lock recipes.LockedKernel, err error) {
+	err = o.withArchive(func(cfg debian.Config, spec recipes.Debian, base *fstree.Tree) error {
+		p, err := debian.ResolveKernel(ctx, cfg, spec, base, o.name)
+		lock = recipes.LockedKernel{Origin: recipes.KernelFromDebian, Name: p.Name, Version: p.Version, Suite: p.Suite, Path: p.Path, Digest: p.Digest, Size: p.Size}
+		return err
+	})
+	return lock, err
+}
+
+func (o debianOrigin) unpack(ctx context.Context, lock recipes.LockedKernel, tree *fstree.Tree) error {
+	locked := recipes.LockedDeb{Name: lock.Name, Version: lock.Version, Suite: lock.Suite, Path: lock.Path, Digest: lock.Digest, Size: lock.Size}
+	return o.withArchive(func(cfg debian.Config, spec recipes.Debian, base *fstree.Tree) error {
+		p, err := debian.Fetch(ctx, cfg, spec, base, locked)
+		if err != nil {
+			return err
+		}
+		return tree.Unpack(ctx, p.Data.Path)
+	})
+}
