@@ -10,7 +10,7 @@ type LockedAlpine struct {
 	// World is what apk is told was asked for: the recipe's packages, and
 	// those of an Alpine base.
 	World []string `json:"world"`
-	// Keys are the recipe's own key files, which the image is given too.
+	// Keys signed the indexes and local files. The image's apk is given them too.
 	Keys []LockedAlpineKey `json:"keys,omitempty"`
 	// Remove names the packages of the base that have to go.
 	Remove []string `json:"remove,omitempty"`
@@ -20,8 +20,8 @@ type LockedAlpine struct {
 
 // LockedAlpineKey is a public signing key, under the file name that signatures cite.
 type LockedAlpineKey struct {
-	Name   string       `json:"name"`
-	Digest cache.Digest `json:"digest"`
+	Name string `json:"name"`
+	PEM  string `json:"pem"`
 }
 
 // LockedAPK is one Alpine package.

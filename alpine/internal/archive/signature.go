@@ -92,10 +92,10 @@ func startsWithSignature(r io.Reader) bool {
 	return err == nil && strings.HasPrefix(header.Name, signaturePrefix)
 }
 
-// Verify returns nil if a key of the ring has signed the section.
-func (s signed) Verify(keys Keyring) error {
+// Verify returns the name of the key of the ring that has signed the file.
+func (s signed) Verify(keys Keyring) (signer string, err error) {
 	if len(s.signatures) == 0 {
-		return ErrUnsigned
+		return "", ErrUnsigned
 	}
 	var unknown UnknownKeyError
 	var wrong error
@@ -107,15 +107,15 @@ func (s signed) Verify(keys Keyring) error {
 		}
 		hash := sig.hash.New()
 		if _, err := io.Copy(hash, from(s.section, 0)); err != nil {
-			return err
+			return "", err
 		}
 		if rsa.VerifyPKCS1v15(key, sig.hash, hash.Sum(nil), sig.value) == nil {
-			return nil
+			return sig.key, nil
 		}
 		wrong = fmt.Errorf("its signature by %s is wrong: the file was changed after it was signed, or by another key of that name", sig.key)
 	}
 	if wrong != nil {
-		return wrong
+		return "", wrong
 	}
-	return &unknown
+	return "", &unknown
 }

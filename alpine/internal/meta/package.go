@@ -41,7 +41,7 @@ func (p *Package) set(letter byte, value string) (err error) {
 	var valid bool
 	switch letter {
 	case 'C':
-		p.Checksum = value
+		p.Checksum = NormalChecksum(value)
 	case 'P':
 		p.Name = value
 	case 'V':

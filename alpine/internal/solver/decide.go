@@ -129,6 +129,8 @@ func compareBool(a, b bool) int {
 func (s *solver) take(c *candidate, cause *demand) error {
 	for n, o := range s.offersOf(c) {
 		switch {
+		case !n.decided && n.wanted != nil && cause == nil && n.stage() == lastResort:
+			return s.unmet(n.wanted) // coming in by install_if is not being asked for
 		case !n.decided:
 			s.settle(n, o)
 		case n.winner.version != "" || o.version != "":

@@ -112,6 +112,14 @@ func rivalry(c *candidate, why *exclusion) string {
 	return fmt.Sprintf("conflicts with %s%s: both provide %s", why.rival, wantedFor(cause), why.over.text)
 }
 
+// presence says why n is part of the solution.
+func (n *name) presence() string {
+	if n.wanted == nil && n.winner.candidate != nil {
+		return fmt.Sprintf("%s%s provides that", n.winner.candidate, wantedFor(n.winner.home.wanted))
+	}
+	return n.text + " is needed" + wantedFor(n.wanted)
+}
+
 type explanation struct {
 	*solver
 	shown map[*name]bool
@@ -123,6 +131,7 @@ func (x *explanation) offers(dep meta.Dependency, by *candidate, indent string) 
 	say := func(format string, args ...any) { x.lines = append(x.lines, indent+fmt.Sprintf(format, args...)) }
 	n := x.name(dep.Name)
 	if x.shown[n] || len(x.lines) > maxExplanationLines {
+		say("as above")
 		return
 	}
 	x.shown[n] = true
@@ -142,7 +151,7 @@ func (x *explanation) offers(dep meta.Dependency, by *candidate, indent string) 
 		case why.text != "":
 			say("%s %s", o.candidate, why.text)
 		case why.unmet != nil && why.unmet.Conflict:
-			say("%s has the conflict %s, but %s is needed%s", o.candidate, why.unmet, why.unmet.Name, wantedFor(x.name(why.unmet.Name).wanted))
+			say("%s has the conflict %s, but %s", o.candidate, why.unmet, x.name(why.unmet.Name).presence())
 		case why.unmet != nil:
 			say("%s needs %s:", o.candidate, why.unmet)
 			x.offers(*why.unmet, o.candidate, indent+"  ")

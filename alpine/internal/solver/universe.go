@@ -70,9 +70,10 @@ type name struct {
 }
 
 type universe struct {
-	arch  string
-	names map[string]*name
-	tags  []string
+	arch       string
+	names      map[string]*name
+	tags       []string
+	byChecksum map[string]*candidate
 }
 
 func (u *universe) name(text string) *name {
@@ -96,7 +97,7 @@ func (u *universe) load(problem Problem) error {
 	for _, repository := range problem.Repositories {
 		count += len(repository.Packages)
 	}
-	*u = universe{arch: problem.Arch, names: make(map[string]*name, 3*count), tags: []string{""}}
+	*u = universe{arch: problem.Arch, names: make(map[string]*name, 3*count), tags: []string{""}, byChecksum: make(map[string]*candidate, count)}
 	for _, p := range problem.Installed {
 		u.add(p, p.Tag).installed = true
 	}
@@ -118,14 +119,14 @@ func (u *universe) load(problem Problem) error {
 
 // add enters a package, once however many repositories list it.
 func (u *universe) add(p *meta.Package, tag string) *candidate {
-	home := u.name(p.Name)
-	for _, o := range home.offers {
-		if o.home == home && o.Checksum == p.Checksum && o.Version == p.Version {
-			o.listedIn |= u.tag(tag)
-			return o.candidate
-		}
+	if c := u.byChecksum[p.Checksum]; c != nil {
+		c.listedIn |= u.tag(tag)
+		return c
 	}
-	c := &candidate{Package: p, home: home, repository: NoRepository, listedIn: u.tag(tag), allowed: untagged, favoured: untagged}
+	c := &candidate{Package: p, home: u.name(p.Name), repository: NoRepository, listedIn: u.tag(tag), allowed: untagged, favoured: untagged}
+	if p.Checksum != "" {
+		u.byChecksum[p.Checksum] = c
+	}
 	for n, o := range u.offersOf(c) {
 		n.offers = append(n.offers, o)
 	}
