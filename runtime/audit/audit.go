@@ -23,6 +23,7 @@ const (
 	TCP  Kind = "tcp"
 	UDP  Kind = "udp"
 	ICMP Kind = "icmp"
+	IP   Kind = "ip"
 	DNS  Kind = "dns"
 	File Kind = "file"
 )

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -89,6 +90,9 @@ func (d *Decider) byRules(request Request) Decision {
 	parsed := &parsedRequest{Request: request}
 	parsed.path, parsed.pathErr = normalisePath(request.Path)
 	parsed.query, parsed.queryErr = url.ParseQuery(request.Query)
+	if strings.Contains(request.Query, "#") {
+		parsed.queryErr = errors.New("some servers stop reading at a #")
+	}
 
 	var allowed, reported, refused, unfit Decision
 	reach, reachIfReported := make([]byte, len(d.rules)), make([]byte, len(d.rules))

@@ -1,0 +1,64 @@
+package wire
+
+import "net/netip"
+
+// Every guest's link is the same, so that saved memory fits any gateway.
+const (
+	// MTU is as large as an IPv4 packet and QEMU's frame buffer both allow. A
+	// guest's cost is mostly for each packet, not for each byte.
+	MTU = 65520
+	// PrefixLength is that of the network that guest and gateway share.
+	PrefixLength = 24
+)
+
+// The two ends of the link.
+var (
+	GuestMAC       = [6]byte{2, 0, 0, 0, 0, 1}
+	GatewayMAC     = [6]byte{2, 0, 0, 0, 0, 2}
+	GuestAddress   = netip.AddrFrom4([4]byte{192, 168, 127, 3})
+	GatewayAddress = netip.AddrFrom4([4]byte{192, 168, 127, 1})
+)
+
+const (
+	// SetNetwork brings the link up and installs what programs need to use it.
+	// It is called after [Start], and again whenever its request would differ.
+	SetNetwork Method[NetworkRequest, NetworkReply] = "network"
+	// Programs returns the executables of the process that holds a connection
+	// and of its ancestors, nearest first.
+	Programs Method[Connection, []string] = "network.programs"
+)
+
+// NetworkRequest is the request of [SetNetwork].
+type NetworkRequest struct {
+	// Authority is the certificate, in PEM, that signs what the gateway presents.
+	Authority []byte `cbor:"authority"`
+	// KeepRoots says that some TLS may pass the gateway untouched, so that the
+	// image's own roots are needed as well.
+	KeepRoots bool `cbor:"keepRoots,omitempty"`
+	// Credentials are what git's helper answers with.
+	Credentials []Credential `cbor:"credentials,omitempty"`
+}
+
+// Credential is a secret's placeholder for one host pattern.
+type Credential struct {
+	Host        string `cbor:"host"`
+	Placeholder string `cbor:"placeholder"`
+}
+
+// NetworkReply is the reply of [SetNetwork].
+type NetworkReply struct {
+	// Open lists the connections that were open before the call.
+	Open []Connection `cbor:"open,omitempty"`
+}
+
+// Connection is a TCP connection from [GuestAddress].
+type Connection struct {
+	GuestPort  uint16  `cbor:"guestPort"`
+	RemoteIP   [4]byte `cbor:"remoteIP"`
+	RemotePort uint16  `cbor:"remotePort"`
+}
+
+// Remote returns the address that the guest connected to.
+func (c Connection) Remote() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4(c.RemoteIP), c.RemotePort)
+}

@@ -1,0 +1,138 @@
+package network
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/policy"
+)
+
+const (
+	// handshakeTimeout bounds the wait for a connection's first bytes, for its TLS
+	// handshake and for each request's header.
+	handshakeTimeout   = 30 * time.Second
+	tlsHandshakeRecord = 0x16
+)
+
+var errNotHTTP = errors.New("it is neither HTTP nor HTTP over TLS")
+
+// serveTCP picks the kind of connection that a SYN begins.
+func (g *Gateway) serveTCP(ctx context.Context, attempt *netstack.Attempt) {
+	address, port := attempt.Destination.Addr(), attempt.Destination.Port()
+	host, regime := g.names.Host(address), g.regime()
+	if _, _, mapped := regime.TCP(host, port); mapped {
+		g.serveMapped(ctx, regime, attempt, host)
+		return
+	}
+	// Even a host that is not allowed is accepted, so that its refusal can be a 403.
+	conn, err := attempt.Accept()
+	if err != nil {
+		return
+	}
+	defer context.AfterFunc(ctx, conn.Reset)()
+	if port == netstack.DNSPort {
+		g.serveDNS(ctx, conn, address)
+		return
+	}
+	g.serveWeb(newFlow(ctx, attempt, conn, host))
+}
+
+func (g *Gateway) serveWeb(f *flow) {
+	defer f.cancel()
+	_ = f.SetDeadline(time.Now().Add(handshakeTimeout))
+	plain := newPeekedConn(f, f)
+	first, err := plain.reader.Peek(1)
+	if err == nil && first[0] == tlsHandshakeRecord {
+		secure := g.endTLS(plain)
+		if secure == nil {
+			return
+		}
+		if f.tls.NegotiatedProtocol == "h2" {
+			g.web.serve(secure, f)
+			return
+		}
+		plain = newPeekedConn(secure, f)
+	}
+	if err == nil {
+		err = expectHTTP(plain.reader)
+	}
+	if err == nil {
+		g.web.serve(plain, f)
+		return
+	}
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		err = fmt.Errorf("no HTTP request came within %v", handshakeTimeout)
+	} else if !errors.Is(err, errNotHTTP) {
+		return // The guest gave up.
+	}
+	target := joinHostPort(f.host, f.destination.Port())
+	g.record(audit.Record{
+		Kind: audit.TCP, Verdict: audit.Deny, Host: f.host, Port: f.destination.Port(),
+		Rule: protocolRule, Reason: err.Error(), Remedy: "--tcp-map " + target + "=" + target,
+	})
+	f.Reset()
+}
+
+// endTLS shakes hands as whichever host the guest asks for. It returns nil on failure.
+func (g *Gateway) endTLS(conn *peekedConn) *tls.Conn {
+	f := conn.flow
+	secure := tls.Server(conn, &tls.Config{
+		NextProtos: []string{"h2", "http/1.1"},
+		// Tickets would cost the guest more than the handshakes that they save.
+		SessionTicketsDisabled: true,
+		// Small records help only where packets are small.
+		DynamicRecordSizingDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if hello.ServerName != "" {
+				host, _, err := policy.SplitHost(hello.ServerName)
+				if err != nil {
+					return nil, fmt.Errorf("the server name %q: %w", hello.ServerName, err)
+				}
+				f.host = host
+			}
+			return g.authority.Leaf(f.host)
+		},
+	})
+	if err := secure.Handshake(); err != nil {
+		if !errors.Is(err, io.EOF) && f.ctx.Err() == nil {
+			g.record(audit.Record{
+				Kind: audit.TLS, Verdict: audit.Deny, Host: f.host, Port: f.destination.Port(), Rule: protocolRule,
+				Reason: "the TLS handshake with the guest failed: " + err.Error(),
+				Remedy: "a client that trusts /etc/gondolin/mitm/ca.crt, or --tcp-map",
+			})
+		}
+		return nil
+	}
+	f.tls = new(secure.ConnectionState())
+	return secure
+}
+
+// expectHTTP reads ahead until it is plain whether a request line is coming.
+func expectHTTP(r *bufio.Reader) error {
+	for want := 1; want <= r.Size(); want = r.Buffered() + 1 {
+		if _, err := r.Peek(want); err != nil {
+			return err
+		}
+		data, _ := r.Peek(r.Buffered())
+		line, _, complete := bytes.Cut(data, []byte("\n"))
+		method, _, _ := bytes.Cut(line, []byte(" "))
+		if !httpguts.ValidHeaderFieldName(string(method)) || complete && !bytes.Contains(line, []byte(" HTTP/")) {
+			return errNotHTTP
+		}
+		if complete {
+			break
+		}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package network
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/policy"
+)
+
+// methodOverrides are headers by which many servers let one method stand for another.
+var methodOverrides = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
+
+// forward is the innermost handler: it applies the policy, and sends what is allowed.
+func (g *Gateway) forward(w http.ResponseWriter, r *http.Request) {
+	x, _ := r.Context().Value(exchangeKey{}).(*exchange)
+	if x == nil {
+		http.Error(w, "gondolin: a middleware replaced the request's context; derive it from r.Context()", http.StatusInternalServerError)
+		return
+	}
+	x.forwarded.Store(true)
+	record := audit.Record{Kind: audit.HTTP, Method: r.Method, Scheme: r.URL.Scheme, Host: r.URL.Host, Path: wirePath(r.URL)}
+	host, port, err := policy.SplitHost(r.URL.Host)
+	if err != nil || defaultPorts[r.URL.Scheme] == 0 {
+		g.refuse(w, http.StatusInternalServerError, record, policy.Decision{
+			Rule: protocolRule, Reason: "a middleware left the request without an http or https URL that names a host",
+		})
+		return
+	}
+	port = cmp.Or(port, defaultPorts[r.URL.Scheme])
+	record.Host, record.Port = host, port
+
+	regime := g.regime()
+	if regime.NeedsPrograms(host) {
+		g.learnPrograms(x.flow)
+		record.Programs = *x.flow.programs.Load()
+	}
+	question := policy.Request{
+		Host: host, Port: port, Method: r.Method, Path: record.Path, Query: r.URL.RawQuery,
+		WebSocket: strings.EqualFold(r.Header.Get("Upgrade"), "websocket"), Programs: record.Programs,
+	}
+	decision := decideRequest(regime, question, r.Header)
+	if !decision.Allowed {
+		g.refuse(w, http.StatusForbidden, record, decision)
+		return
+	}
+	record.Path = decision.Path
+	held := g.vault.Held(r)
+	for _, name := range held {
+		if verdict := regime.Secret(name, host, port, r.URL.Scheme == "https"); !verdict.Allowed {
+			g.refuse(w, http.StatusForbidden, record, verdict)
+			return
+		}
+	}
+
+	t := &trip{
+		gateway: g, exchange: x, regime: regime, question: question, decision: decision, record: decided(record, decision),
+		secrets: slices.DeleteFunc(slices.Clone(regime.secrets), func(s policy.Secret) bool { return !slices.Contains(held, s.Name) }),
+	}
+	ctx, stop := g.whileAllowed(r.Context(), regime, t.stillAllowed)
+	defer stop()
+	t.run(w, r.WithContext(ctx))
+}
+
+func decideRequest(regime *regime, question policy.Request, header http.Header) policy.Decision {
+	decision := regime.Request(question)
+	for _, name := range methodOverrides {
+		for _, method := range header[name] {
+			question.Method = strings.ToUpper(method)
+			if overridden := regime.Request(question); decision.Allowed && !overridden.Allowed {
+				return overridden
+			}
+		}
+	}
+	return decision
+}
+
+// trip is an allowed request on its way upstream and back.
+type trip struct {
+	gateway  *Gateway
+	exchange *exchange
+	regime   *regime
+	question policy.Request
+	decision policy.Decision
+	secrets  []policy.Secret
+	record   audit.Record
+	// address is what the request was sent to, once that is known.
+	address atomic.Pointer[netip.AddrPort]
+}
+
+func (t *trip) stillAllowed(r *regime) bool {
+	question := t.question
+	question.Programs = *t.exchange.flow.programs.Load()
+	decision := r.Request(question)
+	if address := t.address.Load(); decision.Allowed && address != nil {
+		decision = r.Address(decision.Reach, question.Host, question.Port, address.Addr())
+	}
+	return decision.Allowed
+}
+
+func (g *Gateway) refuse(w http.ResponseWriter, status int, record audit.Record, decision policy.Decision) {
+	g.record(decided(record, decision))
+	text := fmt.Sprintf("gondolin refused this request: %s\nrule: %s", decision.Reason, decision.Rule)
+	if decision.Remedy != "" {
+		text += "\nallow it with: " + decision.Remedy
+	}
+	w.Header().Set("X-Gondolin-Refused", decision.Rule)
+	http.Error(w, text, status)
+}

@@ -1,0 +1,106 @@
+// Package network is the host's end of a guest's network. The guest's frames end
+// in a user-space stack; HTTP and TLS are read and sent on as requests of the
+// host's own, if a [policy.Network] allows them, and nothing else gets out
+// unless the policy maps it.
+//
+// Most programs meet only [Options] and [Middleware], through package vm.
+package network
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+
+	"github.com/gondolin/gondolin/runtime/policy"
+)
+
+// DNSMode says who answers a guest's DNS queries.
+type DNSMode string
+
+// The DNS modes. With any but the first, a guest can leak data in the names that
+// it asks for.
+const (
+	// SyntheticDNS makes up an address for every name; no query leaves the host.
+	SyntheticDNS DNSMode = "synthetic"
+	// TrustedDNS passes every query to [Options.DNSServers].
+	TrustedDNS DNSMode = "trusted"
+	// OpenDNS also lets the guest choose a public server of its own.
+	OpenDNS DNSMode = "open"
+)
+
+// Resolver finds a name's addresses. [*net.Resolver] is one.
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// Dialer opens connections. [*net.Dialer] is one.
+type Dialer interface {
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// Options say how the host carries what a policy allows. The zero value uses the
+// host's resolver and roots, and no proxy.
+type Options struct {
+	// Middleware sees each HTTP request, the first one outermost.
+	Middleware []Middleware
+
+	// DNS defaults to [SyntheticDNS].
+	DNS DNSMode
+	// DNSServers default to those in the host's /etc/resolv.conf.
+	DNSServers []netip.AddrPort
+
+	// Hosts gives names addresses, ahead of Resolver. It allows nothing.
+	Hosts map[string][]netip.Addr
+	// ExtraRoots are trusted for upstream servers and proxies, beside the host's.
+	ExtraRoots []*x509.Certificate
+	// Proxy returns the proxy for a URL, or nil for none.
+	Proxy func(*url.URL) (*url.URL, error)
+
+	// Resolver defaults to the host's.
+	Resolver Resolver
+	// Dialer is given addresses only, never a name that it would resolve again.
+	Dialer Dialer
+}
+
+// withDefaults checks the options and spells their names canonically.
+func (o Options) withDefaults() (Options, error) {
+	var faults []error
+	switch o.DNS {
+	case "", SyntheticDNS:
+		o.DNS = SyntheticDNS
+		if len(o.DNSServers) > 0 {
+			faults = append(faults, errors.New("DNS servers are given, but synthetic DNS asks none; choose the mode trusted"))
+		}
+	case TrustedDNS, OpenDNS:
+	default:
+		faults = append(faults, fmt.Errorf("no DNS mode %q; choose synthetic, trusted or open", o.DNS))
+	}
+	hosts := map[string][]netip.Addr{}
+	for name, addresses := range o.Hosts {
+		host, port, err := policy.SplitHost(name)
+		if _, notAddress := netip.ParseAddr(host); err == nil && (port != 0 || notAddress == nil) {
+			err = errors.New("give a name, without a port")
+		}
+		if err != nil {
+			faults = append(faults, fmt.Errorf("added host %q: %w", name, err))
+		}
+		hosts[host] = append(hosts[host], addresses...)
+	}
+	if hosts[policy.HostLoopback] == nil {
+		hosts[policy.HostLoopback] = loopbackAddresses
+	}
+	o.Hosts = hosts
+	if o.Resolver == nil {
+		o.Resolver = net.DefaultResolver
+	}
+	if o.Dialer == nil {
+		o.Dialer = &net.Dialer{}
+	}
+	return o, errors.Join(faults...)
+}
+
+var loopbackAddresses = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}

@@ -1,0 +1,58 @@
+package network
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+)
+
+// serveMapped carries a connection as it is. It dials before it accepts, so that
+// the guest sees a dead upstream as a refused connection.
+func (g *Gateway) serveMapped(ctx context.Context, decidedBy *regime, attempt *netstack.Attempt, host string) {
+	port := attempt.Destination.Port()
+	upstreamHost, upstreamPort, _ := decidedBy.TCP(host, port)
+	ctx, stop := g.whileAllowed(ctx, decidedBy, func(r *regime) bool {
+		nowHost, nowPort, mapped := r.TCP(host, port)
+		return mapped && nowHost == upstreamHost && nowPort == upstreamPort
+	})
+	defer stop()
+
+	record := audit.Record{
+		Kind: audit.TCP, Verdict: audit.Allow, Host: host, Port: port,
+		Rule: "TCP map to " + joinHostPort(upstreamHost, upstreamPort),
+	}
+	remote, err := g.upstream.dial(ctx, upstreamHost, upstreamPort, nil)
+	if err != nil {
+		record.Error = err.Error()
+		g.record(record)
+		return
+	}
+	defer remote.Close()
+	record.Address = remote.address.String()
+	g.record(record)
+
+	guest, err := attempt.Accept()
+	if err != nil {
+		return
+	}
+	abort := func() {
+		guest.Reset()
+		remote.Close()
+	}
+	defer context.AfterFunc(ctx, abort)()
+	var directions sync.WaitGroup
+	for _, pair := range [][2]halfCloser{{guest, remote}, {remote, guest}} {
+		directions.Go(func() {
+			buffer := copyBuffers.Get()
+			defer copyBuffers.Put(buffer)
+			if _, err := io.CopyBuffer(pair[0], pair[1], buffer); err != nil {
+				abort()
+			}
+			_ = pair[0].CloseWrite() // If it fails, so does the other direction.
+		})
+	}
+	directions.Wait()
+}
