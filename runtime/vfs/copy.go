@@ -92,3 +92,39 @@ func overwriteRoot(ctx context.Context, p Provider, attr Attr, content File) err
 	}
 	return errors.Join(err, file.Close(), p.Chmod(ctx, ".", attr.Mode), p.Sync(ctx, "."))
 }
+
+func copyTree(ctx context.Context, to Provider, newName string, from Provider, name string, attr Attr) error {
+	switch attr.Mode.Type() {
+	case fs.ModeSymlink:
+		target, err := from.Readlink(ctx, name)
+		if err != nil {
+			return err
+		}
+		return install(ctx, to, newName, attr, nil, target)
+	case fs.ModeDir:
+		entries, err := from.ReadDir(ctx, name)
+		if err == nil {
+			err = to.Mkdir(ctx, newName, attr.Mode)
+		}
+		for i := 0; err == nil && i < len(entries); i++ {
+			err = copyTree(ctx, to, join(newName, entries[i].Name), from, join(name, entries[i].Name), entries[i].Attr)
+		}
+		return err
+	}
+	content, err := from.Open(ctx, name, Read)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return install(ctx, to, newName, attr, content, "")
+}
+
+func removeTree(ctx context.Context, p Provider, name string) error {
+	entries, _ := p.ReadDir(ctx, name) // Remove reports what matters.
+	for _, entry := range entries {
+		if err := removeTree(ctx, p, join(name, entry.Name)); err != nil {
+			return err
+		}
+	}
+	return p.Remove(ctx, name)
+}

@@ -100,8 +100,8 @@ type Space struct {
 // Without it, a running sandbox lists the directories that it has cached twice
 // a second.
 type Watcher interface {
-	// Revision returns a number that grows when an entry of dir, or an entry's
-	// Attr, changes. It returns false where it cannot tell.
+	// Revision returns a number that differs once an entry of dir, or an entry's
+	// Attr, has changed. It returns false where it cannot tell.
 	Revision(ctx context.Context, dir string) (uint64, bool)
 }
 

@@ -1,0 +1,221 @@
+package vfs
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	journalVersion = 1
+	journalName    = "journal"
+	contentsName   = "contents"
+	// A journal is rewritten on opening once it is this much longer than it need be.
+	journalSlack = 1 << 20
+)
+
+// journal stores a layer's edits: a header line, then a JSON array for each
+// commit. Several processes may share it; each reads what the others have added
+// whenever it takes the lock.
+type journal struct {
+	path string
+	lock *os.File
+	file *os.File
+	info fs.FileInfo
+	read int64 // how much of file has been played
+}
+
+type journalHeader struct {
+	Version int `json:"gondolinLayer"`
+}
+
+// openLayer opens the layer that is kept in dir, or starts one there.
+func openLayer(lower Provider, dir string) (_ *layer, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("opening the layer in %s: %w", dir, err)
+		}
+	}()
+	if err := os.MkdirAll(filepath.Join(dir, contentsName), 0o700); err != nil {
+		return nil, err
+	}
+	contents, err := Host(filepath.Join(dir, contentsName))
+	if err != nil {
+		return nil, err
+	}
+	l := &layer{lower: lower, contents: contents, journal: &journal{path: filepath.Join(dir, journalName)}}
+	if l.journal.lock, err = os.Open(dir); err == nil {
+		err = l.locked("open", journalName, l.tidy)
+	}
+	if err != nil {
+		_ = l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *layer) tidy() error {
+	if l.lower == nil && l.root == nil {
+		return l.commit(newNode(".", fs.ModeDir|0o755))
+	}
+	const usualEdit = 256
+	if l.journal.read > journalSlack+2*usualEdit*int64(len(l.nodes)+len(l.covered)) {
+		return l.rewrite(l.history())
+	}
+	return l.sweep()
+}
+
+// rewrite replaces the layer by what the edits make.
+func (l *layer) rewrite(edits []edit) error {
+	if err := l.journal.replace(edits); err != nil {
+		return err
+	}
+	if err := l.journal.catchUp(l); err != nil {
+		return err
+	}
+	return l.sweep()
+}
+
+// sweep removes content that no node has.
+func (l *layer) sweep() error {
+	stored, err := os.ReadDir(filepath.Join(filepath.Dir(l.journal.path), contentsName))
+	used := map[string]bool{}
+	for _, n := range l.nodes {
+		used[n.contentName()] = true
+	}
+	for _, entry := range stored {
+		if !used[entry.Name()] {
+			err = errors.Join(err, l.contents.Remove(context.Background(), entry.Name()))
+		}
+	}
+	return err
+}
+
+func (l *layer) close() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_ = l.journal.file.Close() // Every write to it was checked.
+	_ = l.journal.lock.Close()
+	return l.contents.(io.Closer).Close()
+}
+
+func (j *journal) acquire(l *layer) (err error) {
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(j.lock.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		return fmt.Errorf("locking %s: %w", j.path, err)
+	}
+	if err = j.catchUp(l); err != nil {
+		j.release()
+	}
+	return err
+}
+
+func (j *journal) release() { _ = unix.Flock(int(j.lock.Fd()), unix.LOCK_UN) }
+
+func (j *journal) catchUp(l *layer) error {
+	info, err := os.Stat(j.path)
+	if errors.Is(err, fs.ErrNotExist) && j.file == nil {
+		if err = j.replace(nil); err == nil {
+			info, err = os.Stat(j.path)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if j.info == nil || !os.SameFile(info, j.info) || info.Size() < j.read {
+		file, err := os.OpenFile(j.path, os.O_RDWR, 0)
+		if err != nil {
+			return err
+		}
+		_ = j.file.Close()
+		j.file, j.info, j.read = file, info, 0
+		l.reset()
+	}
+	if info.Size() == j.read && j.read > 0 {
+		return nil
+	}
+	text := make([]byte, info.Size()-j.read)
+	if _, err := j.file.ReadAt(text, j.read); err != nil {
+		return err
+	}
+	played, err := l.playJournal(text, j.read == 0)
+	if err != nil {
+		j.info = nil
+		return fmt.Errorf("%s: %w", j.path, err)
+	}
+	if j.read += int64(played); played < len(text) {
+		return j.file.Truncate(j.read) // A crash cut the last commit short.
+	}
+	return nil
+}
+
+// playJournal plays the whole lines of text, and returns their length.
+func (l *layer) playJournal(text []byte, fromStart bool) (played int, err error) {
+	if fromStart {
+		line, _, whole := bytes.Cut(text, []byte("\n"))
+		var header journalHeader
+		if !whole || json.Unmarshal(line, &header) != nil || header.Version < 1 {
+			return 0, errors.New("this is not the journal of a layer; name an empty folder")
+		}
+		if header.Version > journalVersion {
+			return 0, fmt.Errorf("the layer has format version %d, and this gondolin knows only %d; upgrade gondolin", header.Version, journalVersion)
+		}
+		played = len(line) + 1
+	}
+	for line := range bytes.Lines(text[played:]) {
+		if line[len(line)-1] != '\n' {
+			break
+		}
+		var edits []edit
+		err := json.Unmarshal(line, &edits)
+		for i := 0; err == nil && i < len(edits); i++ {
+			_, err = l.play(edits[i])
+		}
+		if err != nil {
+			return 0, fmt.Errorf("damaged (%w); the files' content is in the folder %s beside it", err, contentsName)
+		}
+		played += len(line)
+	}
+	return played, nil
+}
+
+func (j *journal) append(edits []edit) error {
+	line, err := json.Marshal(edits)
+	if err != nil {
+		return err
+	}
+	n, err := j.file.WriteAt(append(line, '\n'), j.read)
+	if err == nil {
+		j.read += int64(n)
+	}
+	return err
+}
+
+func (j *journal) replace(edits []edit) error {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	err := encoder.Encode(journalHeader{journalVersion})
+	for i := 0; err == nil && i < len(edits); i++ {
+		err = encoder.Encode(edits[i : i+1])
+	}
+	if err != nil {
+		return err
+	}
+	if err := renameio.WriteFile(j.path, text.Bytes(), 0o600, renameio.WithTempDir(filepath.Dir(j.path))); err != nil {
+		return err
+	}
+	return j.lock.Sync()
+}
+
+func (j *journal) sync() error { return j.file.Sync() }

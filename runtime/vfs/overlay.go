@@ -1,0 +1,173 @@
+package vfs
+
+import (
+	"context"
+	"io/fs"
+	"slices"
+	"strings"
+)
+
+// Layer is a writable provider that is kept in a folder of the host. Several
+// processes may have the same folder open, so a running sandbox's changes can be
+// reviewed and applied.
+type Layer struct {
+	Provider
+	layer *layer
+}
+
+// Scratch returns the directory tree that is kept in dir, empty at first. It
+// suits [Shadow].
+func Scratch(dir string) (*Layer, error) {
+	l, err := openLayer(nil, dir)
+	if err != nil {
+		return nil, err
+	}
+	return &Layer{l, l}, nil
+}
+
+// Close releases the folder, and keeps what is in it.
+func (l *Layer) Close() error { return l.layer.close() }
+
+// Revision implements [Watcher].
+func (l *Layer) Revision(ctx context.Context, dir string) (uint64, bool) {
+	return l.layer.Revision(ctx, dir)
+}
+
+// Overlay is a layer that holds changes to another provider.
+type Overlay struct{ Layer }
+
+// CopyOnWrite shows lower, and keeps every change in dir until it is applied or
+// discarded. A file that has not been changed follows lower. Hard links in lower
+// appear as separate files.
+func CopyOnWrite(lower Provider, dir string) (*Overlay, error) {
+	l, err := openLayer(lower, dir)
+	if err != nil {
+		return nil, err
+	}
+	return &Overlay{Layer{l, l}}, nil
+}
+
+// ChangeKind says what happened to a name.
+type ChangeKind string
+
+// The kinds of change. A rename is a deletion and a creation.
+const (
+	Created  ChangeKind = "created"
+	Modified ChangeKind = "changed"
+	Deleted  ChangeKind = "deleted"
+)
+
+// Change is one name's difference from the lower provider, in type, content or
+// permissions. A new time alone is none.
+type Change struct {
+	// Name comes from the guest, and may hold control characters.
+	Name string
+	Kind ChangeKind
+	// Mode is the new mode, or that of what was deleted.
+	Mode fs.FileMode
+	// Conflict says that the lower provider has changed this name too.
+	Conflict bool
+}
+
+// Changes lists what the overlay holds, each directory before its entries.
+func (o *Overlay) Changes(ctx context.Context) (changes []Change, err error) {
+	err = o.layer.locked("list changes", ".", func() (err error) {
+		changes, err = o.layer.listChanges(ctx)
+		return err
+	})
+	return changes, err
+}
+
+// Discard drops every change.
+func (o *Overlay) Discard() error {
+	return o.layer.locked("discard", ".", func() error { return o.layer.rewrite(nil) })
+}
+
+func (l *layer) own(name string) *node {
+	n, _ := l.find(name)
+	return n
+}
+
+func (l *layer) listChanges(ctx context.Context) ([]Change, error) {
+	var names []string
+	l.walk(func(name string, _ *node) { names = append(names, name) })
+	for name := range l.covered {
+		if l.own(name) == nil {
+			names = append(names, name)
+		}
+	}
+	slices.SortFunc(names, inTreeOrder)
+	var changes []Change
+	for _, name := range names {
+		change, err := l.changeAt(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		if change.Kind != "" {
+			changes = append(changes, change)
+		}
+	}
+	return changes, nil
+}
+
+func inTreeOrder(a, b string) int {
+	key := func(name string) string {
+		if name == "." {
+			return ""
+		}
+		return strings.ReplaceAll(name, "/", "\x00")
+	}
+	return strings.Compare(key(a), key(b))
+}
+
+// changeAt returns no Kind where there is nothing to apply.
+func (l *layer) changeAt(ctx context.Context, name string) (Change, error) {
+	if err := ctx.Err(); err != nil {
+		return Change{}, err
+	}
+	below, err := l.lower.Lstat(ctx, name)
+	if err != nil && !isAbsent(err) {
+		return Change{}, err
+	}
+	exists := err == nil
+	was, covered := l.covered[name]
+	change := Change{Name: name, Conflict: covered != exists || exists && !was.describes(below)}
+	switch n := l.own(name); {
+	case n == nil && exists:
+		change.Kind, change.Mode = Deleted, was.Mode
+	case n == nil, exists && l.sameAsBelow(ctx, name, n, below):
+	case n.merged && n.mode == was.Mode&(fs.ModeType|permissions): // It is here only to hold its entries.
+	case covered:
+		change.Kind, change.Mode = Modified, n.mode
+	default:
+		change.Kind, change.Mode = Created, n.mode
+	}
+	return change, nil
+}
+
+func (l *layer) sameAsBelow(ctx context.Context, name string, n *node, below Attr) bool {
+	if n.mode != below.Mode&(fs.ModeType|permissions) && (n.mode.Type() != fs.ModeSymlink || below.Mode.Type() != fs.ModeSymlink) {
+		return false
+	}
+	switch n.mode.Type() {
+	case fs.ModeDir:
+		return true
+	case fs.ModeSymlink:
+		target, err := l.lower.Readlink(ctx, name)
+		return err == nil && target == n.target
+	}
+	if attr, err := l.attrOf(ctx, name, n); err != nil || attr.Size != below.Size {
+		return false
+	}
+	ours, err := l.contents.Open(ctx, n.contentName(), Read)
+	if err != nil {
+		return false
+	}
+	defer ours.Close()
+	theirs, err := l.lower.Open(ctx, name, Read)
+	if err != nil {
+		return false
+	}
+	defer theirs.Close()
+	return sameContent(ours, theirs)
+}

@@ -1,0 +1,150 @@
+package vfs
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
+)
+
+const anyDepth = "**"
+
+// pattern is a glob, one element of a name at a time.
+type pattern struct {
+	text     string
+	elements []string
+}
+
+// fold maps the names that some host takes for the same file to one spelling:
+// macOS ignores case and composition, and HFS+ some invisible characters too.
+func fold(name string) string {
+	if !strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return strings.ToLower(name)
+	}
+	visible := strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Cf, r) {
+			return -1
+		}
+		return r
+	}, name)
+	return norm.NFC.String(cases.Fold().String(strings.ToUpper(norm.NFD.String(visible))))
+}
+
+func parsePattern(text string) (*pattern, error) {
+	trimmed := strings.TrimRight(text, "/")
+	anchored := strings.Contains(trimmed, "/")
+	trimmed = strings.TrimPrefix(strings.TrimPrefix(trimmed, "./"), "/")
+	if strings.HasPrefix(text, "!") {
+		return nil, fmt.Errorf(`pattern %q: there are no exceptions; write \! for a name that starts so`, text)
+	}
+	p := &pattern{text: text}
+	if !anchored {
+		p.elements = []string{anyDepth}
+	}
+	for element := range strings.SplitSeq(trimmed, "/") {
+		if element == "" || element == "." || element == ".." {
+			return nil, fmt.Errorf("pattern %q must name something inside the mount, such as .env or .git/hooks", text)
+		}
+		if !doublestar.ValidatePattern(element) {
+			return nil, fmt.Errorf(`pattern %q has an unclosed [ or {; put \ before one that is part of a name`, text)
+		}
+		p.elements = append(p.elements, fold(element))
+	}
+	if p.elements[len(p.elements)-1] == anyDepth {
+		p.elements[len(p.elements)-1] = "*" // The same, since a match covers all below it.
+	}
+	return p, nil
+}
+
+// Literal returns the pattern that matches just the file of that name, and what
+// is below it.
+func Literal(name string) string {
+	var text strings.Builder
+	text.WriteByte('/')
+	for _, b := range []byte(name) {
+		if strings.IndexByte(`\*?[]{}`, b) >= 0 {
+			text.WriteByte('\\')
+		}
+		text.WriteByte(b)
+	}
+	return text.String()
+}
+
+// position is how far a pattern has got.
+type position struct {
+	pattern *pattern
+	next    int
+}
+
+// progress is where a set of patterns stands at some name.
+type progress struct {
+	// matched covers this name, or a directory above it.
+	matched *pattern
+	open    []position
+}
+
+func (p *progress) add(at position) {
+	if at.next == len(at.pattern.elements) {
+		p.matched = at.pattern
+	} else if !slices.Contains(p.open, at) {
+		p.open = append(p.open, at)
+		if at.pattern.elements[at.next] == anyDepth {
+			p.add(position{at.pattern, at.next + 1})
+		}
+	}
+}
+
+func parsePatterns(texts []string) (start progress, err error) {
+	for _, text := range texts {
+		p, err := parsePattern(text)
+		if err != nil {
+			return progress{}, err
+		}
+		start.add(position{p, 0})
+	}
+	return start, nil
+}
+
+func (p progress) step(element string) (next progress) {
+	if p.matched != nil || len(p.open) == 0 {
+		return p
+	}
+	element = fold(element)
+	for _, at := range p.open {
+		if glob := at.pattern.elements[at.next]; glob == anyDepth {
+			next.add(at)
+		} else if doublestar.MatchUnvalidated(glob, element) {
+			next.add(position{at.pattern, at.next + 1})
+		}
+	}
+	return next
+}
+
+func (p progress) at(name string) progress {
+	if name != "." {
+		for element := range strings.SplitSeq(name, "/") {
+			p = p.step(element)
+		}
+	}
+	return p
+}
+
+// onTheWay returns a pattern that has spelt out this name as a directory on its
+// way, as .git/hooks does .git.
+func (p progress) onTheWay() *pattern {
+	for _, at := range p.open {
+		if at.next > 0 && at.pattern.elements[at.next-1] != anyDepth && at.pattern.elements[at.next-1] != "*" {
+			return at.pattern
+		}
+	}
+	return nil
+}
+
+func (p progress) sameAs(other progress) bool {
+	return p.matched == other.matched && len(p.open) == len(other.open) &&
+		!slices.ContainsFunc(p.open, func(at position) bool { return !slices.Contains(other.open, at) })
+}
