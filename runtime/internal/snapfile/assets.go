@@ -1,0 +1,153 @@
+package snapfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+)
+
+// asset is one of an image's three files.
+type asset struct {
+	label, payload string
+	pin            image.Asset
+	path           *string
+}
+
+func assetsOf(img *image.Image) [3]asset {
+	return [3]asset{
+		{"root disk", rootfsPayload, img.Manifest.Rootfs, &img.Rootfs},
+		{"kernel", kernelPayload, img.Manifest.Kernel, &img.Kernel},
+		{"initramfs", initramfsPayload, img.Manifest.Initramfs, &img.Initramfs},
+	}
+}
+
+// Assets returns the image that the snapshot pins, with verified files. They
+// come from offered if that is set, else from the store or the bundle. ref is
+// how the user named the snapshot.
+func (f *File) Assets(ctx context.Context, store *cache.Store, ref string, offered *image.Image) (*image.Image, error) {
+	img, err := f.Describe()
+	if err != nil {
+		return nil, err
+	}
+	for i, pinned := range assetsOf(img) {
+		if offered != nil {
+			err = take(pinned, assetsOf(offered)[i])
+		} else if err = f.fetch(ctx, store, pinned); errors.Is(err, cache.ErrNotFound) {
+			err = fmt.Errorf("its %s is not at hand: %w\n%s", pinned.label, err, f.remedy(ref))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot resume %s: %w", ref, err)
+		}
+	}
+	return img, nil
+}
+
+func take(pinned, offered asset) error {
+	if pinned.pin.Digest == offered.pin.Digest {
+		*pinned.path = *offered.path
+		return nil
+	}
+	remedy := "name the image that the snapshot was taken from, or leave out --image"
+	if pinned.payload != rootfsPayload {
+		remedy += ", or accept the new kernel and initramfs with --upgrade-boot"
+	}
+	return fmt.Errorf("it pins the %s %s, but the image has %s; %s", pinned.label, pinned.pin.Digest, offered.pin.Digest, remedy)
+}
+
+func (f *File) fetch(ctx context.Context, store *cache.Store, pinned asset) error {
+	blob, err := store.Get(pinned.pin.Digest)
+	if errors.Is(err, cache.ErrNotFound) && f.Bundled {
+		blob, err = f.unbundle(ctx, store, pinned)
+	}
+	*pinned.path = blob.Path
+	return err
+}
+
+func (f *File) unbundle(ctx context.Context, store *cache.Store, pinned asset) (cache.Blob, error) {
+	payload, err := f.payload(pinned.payload)
+	if err != nil {
+		return cache.Blob{}, err
+	}
+	// A payload's zeros take no room in the file, so its size proves nothing.
+	const maxAsset = 256 << 30
+	if payload.Size() != pinned.pin.Size || payload.Size() > maxAsset {
+		return cache.Blob{}, fmt.Errorf("its bundled %s has the impossible size %d", pinned.label, payload.Size())
+	}
+	blob, err := store.Put(ctx, payload)
+	if err == nil && blob.Digest != pinned.pin.Digest {
+		err = &cache.MismatchError{Name: "its bundled " + pinned.label, Want: pinned.pin.Digest, Got: blob.Digest}
+	}
+	return blob, err
+}
+
+func (f *File) remedy(ref string) string {
+	if f.Origin != "" {
+		return "Pull its image with: gondolin image pull " + shellQuote(f.Origin)
+	}
+	if lock, _ := f.document(lockPayload); lock != nil {
+		return "Say where its image is with --image, or build that again with: gondolin snapshot rebuild " + shellQuote(ref)
+	}
+	return "Say where its image is with --image."
+}
+
+// shellQuote keeps a snapshot's text from adding to a command that the user copies.
+func shellQuote(text string) string {
+	unsafe := func(r rune) bool {
+		return !strings.ContainsRune("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@:/._-+", r)
+	}
+	if text != "" && !strings.ContainsFunc(text, unsafe) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(strings.Map(func(r rune) rune {
+		if r < ' ' || r >= 0x7f && r < 0xa0 {
+			return '?'
+		}
+		return r
+	}, text), "'", `'\''`) + "'"
+}
+
+// Upgraded returns the snapshot's image with the kernel and initramfs of offered,
+// which must have the same root disk. If offered is nil, the store's newest such
+// image is used.
+func (f *File) Upgraded(store *cache.Store, ref string, offered *image.Image) (_ *image.Image, err error) {
+	if offered == nil {
+		if offered, err = f.newestWithSameRoot(store); err != nil {
+			return nil, fmt.Errorf("cannot resume %s: %w", ref, err)
+		}
+	}
+	img := *offered
+	if err := take(assetsOf(&image.Image{Manifest: f.Manifest})[0], assetsOf(offered)[0]); err != nil {
+		return nil, fmt.Errorf("cannot resume %s: %w", ref, err)
+	}
+	img.Manifest = f.Manifest
+	img.Manifest.Kernel, img.Manifest.Initramfs, img.Manifest.Cmdline = offered.Manifest.Kernel, offered.Manifest.Initramfs, offered.Manifest.Cmdline
+	if img.ManifestJSON, err = img.Manifest.Encode(); err != nil {
+		return nil, err
+	}
+	if img.ID = cache.DigestOf(img.ManifestJSON); img.ID != offered.ID {
+		img.Origin, img.Aliases = "", nil
+	}
+	return &img, nil
+}
+
+func (f *File) newestWithSameRoot(store *cache.Store) (*image.Image, error) {
+	summaries, err := image.List(store)
+	if err != nil {
+		return nil, err
+	}
+	for _, summary := range summaries {
+		blob, err := store.Get(summary.ID)
+		if err != nil || !summary.Complete {
+			continue
+		}
+		text, _ := blob.Bytes()
+		if manifest, err := image.ParseManifest(text); err == nil && manifest.Rootfs == f.Manifest.Rootfs {
+			return image.Load(store, summary.ID)
+		}
+	}
+	return nil, fmt.Errorf("no stored image has its root disk %s; name one with --image", f.Manifest.Rootfs.Digest)
+}

@@ -1,0 +1,202 @@
+package snapfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/filelock"
+	"github.com/gondolin/gondolin/internal/suggest"
+)
+
+// A stored snapshot is a pin on its file and its image. A name is a pin on the file.
+const (
+	idPrefix   = "snapshot/"
+	namePrefix = "snapshot-name/"
+)
+
+// ErrNotFound is matched when nothing has a snapshot's name, ID or path.
+var ErrNotFound = errors.New("no such snapshot")
+
+// Listed is a stored snapshot.
+type Listed struct {
+	ID    cache.Digest
+	Names []string
+}
+
+// List returns the stored snapshots.
+func List(store *cache.Store) ([]Listed, error) {
+	pins, err := store.Pins(idPrefix)
+	if err != nil {
+		return nil, err
+	}
+	names, err := store.Pins(namePrefix)
+	if err != nil {
+		return nil, err
+	}
+	var all []Listed
+	for _, pin := range pins {
+		id, err := cache.ParseDigest(strings.TrimPrefix(pin.Name, idPrefix))
+		if err != nil {
+			continue
+		}
+		listed := Listed{ID: id}
+		for _, name := range names {
+			if slices.Contains(name.Digests, id) {
+				listed.Names = append(listed.Names, strings.TrimPrefix(name.Name, namePrefix))
+			}
+		}
+		all = append(all, listed)
+	}
+	return all, nil
+}
+
+// Lookup returns the stored snapshot with that name, ID or unique prefix of an ID.
+func Lookup(store *cache.Store, ref string) (Listed, error) {
+	all, err := List(store)
+	if err != nil {
+		return Listed{}, err
+	}
+	var matches []Listed
+	var names []string
+	for _, listed := range all {
+		if slices.Contains(listed.Names, ref) {
+			return listed, nil
+		}
+		if digits := strings.TrimPrefix(ref, "sha256:"); len(digits) >= 4 && strings.HasPrefix(listed.ID.Hex(), digits) {
+			matches = append(matches, listed)
+		}
+		names = append(names, listed.Names...)
+	}
+	switch len(matches) {
+	case 1:
+		return matches[0], nil
+	case 0:
+		hint := suggest.Hint(ref, names)
+		if hint == "" {
+			hint = "; see them with: gondolin snapshot ls"
+		}
+		return Listed{}, fmt.Errorf("%w: %q%s", ErrNotFound, ref, hint)
+	}
+	return Listed{}, fmt.Errorf("%d snapshots have IDs that begin with %s; give more of the ID", len(matches), ref)
+}
+
+// Find opens a stored snapshot or, failing that, a snapshot's or checkpoint's file.
+func Find(ctx context.Context, store *cache.Store, ref string) (*File, error) {
+	listed, missing := Lookup(store, ref)
+	if id, err := cache.ParseDigest(ref); err == nil && store.Has(id) {
+		listed.ID, missing = id, nil // A temporary one is not listed.
+	}
+	if missing == nil {
+		blob, err := store.Get(listed.ID)
+		if err != nil {
+			return nil, fmt.Errorf("snapshot %s: %w", ref, err)
+		}
+		return Open(ctx, store, blob)
+	}
+	if !errors.Is(missing, ErrNotFound) {
+		return nil, missing
+	}
+	f, err := openPath(ctx, store, ref)
+	if _, absent := os.Lstat(ref); errors.Is(absent, fs.ErrNotExist) && err != nil {
+		return nil, missing
+	}
+	return f, err
+}
+
+// openPath tries again if the file is replaced between hashing and opening.
+func openPath(ctx context.Context, store *cache.Store, path string) (*File, error) {
+	for attempt := 0; ; attempt++ {
+		before, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
+		var f *File
+		blob, err := store.HashFile(ctx, path)
+		if err == nil {
+			blob, err = convertCheckpoint(ctx, store, blob)
+		}
+		if err == nil {
+			f, err = Open(ctx, store, blob)
+		}
+		if after, gone := os.Stat(path); gone == nil && os.SameFile(before, after) {
+			return f, err
+		}
+		if err == nil {
+			f.Close()
+		}
+		if attempt == 3 {
+			return nil, fmt.Errorf("%s keeps being replaced while it is read", path)
+		}
+	}
+}
+
+// Store copies the snapshot into the store, if it is not there.
+func (f *File) Store(ctx context.Context, store *cache.Store) error {
+	blob, err := store.Get(f.Blob.Digest)
+	if errors.Is(err, cache.ErrNotFound) {
+		blob, err = store.Put(ctx, io.NewSectionReader(f.File, 0, f.Blob.Size))
+	}
+	if err != nil {
+		return err
+	}
+	if blob.Digest != f.Blob.Digest {
+		return &cache.MismatchError{Name: f.Name(), Want: f.Blob.Digest, Got: blob.Digest}
+	}
+	return Flush(blob)
+}
+
+// Publish lists a snapshot that is in the store, and keeps its assets from
+// collection. A name, if given, moves to it from any other snapshot.
+func (f *File) Publish(store *cache.Store, name string) error {
+	id, m := f.Blob.Digest, f.Manifest
+	err := store.Pin(idPrefix+id.Hex(), id, f.Image, m.Kernel.Digest, m.Initramfs.Digest, m.Rootfs.Digest)
+	if err != nil || name == "" {
+		return err
+	}
+	return store.Pin(namePrefix+name, id)
+}
+
+// Remove takes a snapshot off the list. Collection frees its file once no
+// sandbox stands on it.
+func (l Listed) Remove(store *cache.Store) error {
+	for _, name := range l.Names {
+		if err := store.Unpin(namePrefix + name); err != nil {
+			return err
+		}
+	}
+	return store.Unpin(idPrefix + l.ID.Hex())
+}
+
+// CopyTo replaces the file at path with the snapshot, atomically. The temporary
+// file's name is fixed, so the next copy takes over what a crash left.
+func (f *File) CopyTo(ctx context.Context, path string) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; name a file to write the snapshot to", path)
+	}
+	partial, err := filelock.Wait(ctx, filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".partial"))
+	if err != nil {
+		return err
+	}
+	if err = partial.Truncate(0); err == nil {
+		_, err = io.Copy(partial.File, io.NewSectionReader(f.File, 0, f.Blob.Size))
+	}
+	if err == nil {
+		err = partial.Sync()
+	}
+	if err == nil {
+		err = os.Rename(partial.Name(), path)
+	}
+	if err != nil {
+		partial.Release()
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return partial.Close()
+}

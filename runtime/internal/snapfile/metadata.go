@@ -1,0 +1,56 @@
+// Package snapfile reads and writes snapshot files. A snapshot is one qcow2
+// overlay without a backing path. Two header extensions hold its metadata and its
+// seal; the image's documents, saved memory and bundled assets are payloads.
+package snapfile
+
+import (
+	"time"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/runtime/internal/qemu"
+)
+
+const (
+	formatVersion = 1
+
+	metadataExtension = 0x476f6e4d // "GonM"
+	sealExtension     = 0x476f6e53 // "GonS"
+
+	maxDocument = 64 << 20
+)
+
+// The names of the payloads.
+const (
+	manifestPayload  = "manifest.json"
+	recipePayload    = "recipe.json"
+	lockPayload      = "lock.json"
+	sbomPayload      = "sbom.spdx.json"
+	memoryPayload    = "memory.zst"
+	kernelPayload    = "kernel"
+	initramfsPayload = "initramfs"
+	rootfsPayload    = "rootfs"
+)
+
+// Metadata is what a snapshot says of itself. It grants nothing.
+type Metadata struct {
+	Version int       `json:"version"`
+	Created time.Time `json:"created"`
+	// Image is the digest of the manifest that pins the assets.
+	Image    cache.Digest   `json:"image"`
+	Origin   string         `json:"origin,omitempty"`
+	RootMode image.DiskMode `json:"rootMode"`
+	Bundled  bool           `json:"bundled,omitempty"`
+	Memory   *Memory        `json:"memory,omitempty"`
+}
+
+// Memory is what saved memory pins, besides the assets.
+type Memory struct {
+	qemu.Hardware
+	QEMU  string `json:"qemu"`
+	Board int    `json:"board"`
+	// Processor is the host's, where the guest saw it.
+	Processor string `json:"processor,omitempty"`
+	// Placeholders are what the guest holds in place of secrets, by name.
+	Placeholders map[string]string `json:"placeholders,omitempty"`
+}

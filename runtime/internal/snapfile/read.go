@@ -1,0 +1,135 @@
+package snapfile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/versioned"
+	"github.com/gondolin/gondolin/qcow"
+)
+
+// File is an open snapshot whose every byte has been verified, though not who
+// made it. It stays the same if its path is replaced.
+type File struct {
+	*os.File
+	Metadata
+	Blob         cache.Blob
+	Manifest     image.Manifest
+	manifestJSON []byte
+	reader       *qcow.Reader
+	seal         seal
+}
+
+// Open opens a snapshot whose digest the store has established. It is read in
+// full only the first time that the store sees that digest.
+func Open(ctx context.Context, store *cache.Store, blob cache.Blob) (*File, error) {
+	file, err := os.Open(blob.Path)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{File: file, Blob: blob}
+	if err := f.verify(ctx, store); err != nil {
+		file.Close()
+		return nil, fmt.Errorf("snapshot %s: %w", blob.Path, err)
+	}
+	return f, nil
+}
+
+func checkedKey(id cache.Digest) cache.ActionKey { return cache.NewKey("local/snapshot-checked", id) }
+
+func (f *File) verify(ctx context.Context, store *cache.Store) (err error) {
+	if f.reader, err = qcow.NewReader(f.File, f.Blob.Size); err != nil {
+		return err
+	}
+	sealed, _ := f.reader.Extension(sealExtension)
+	metadata, found := f.reader.Extension(metadataExtension)
+	if !found || len(sealed) != len(f.seal) {
+		return errors.New("it is a qcow2 image, but not a gondolin snapshot, or its header is damaged")
+	}
+	f.seal = seal(sealed)
+	if _, err := store.Do(ctx, checkedKey(f.Blob.Digest), func() ([]cache.Blob, error) {
+		if err := f.seal.check(ctx, io.NewSectionReader(f.File, 0, f.Blob.Size)); err != nil {
+			return nil, err
+		}
+		return nil, f.reader.Check(ctx)
+	}); err != nil {
+		return err
+	}
+	return f.decode(metadata)
+}
+
+func (f *File) decode(metadata []byte) (err error) {
+	if err := versioned.Decode("the snapshot", metadata, formatVersion, &f.Metadata); err != nil {
+		return err
+	}
+	switch f.RootMode {
+	case image.DiskCOW, image.DiskMemory, image.DiskReadOnly:
+	default:
+		return fmt.Errorf("it has the unknown root mode %q", f.RootMode)
+	}
+	if f.manifestJSON, err = f.document(manifestPayload); err != nil {
+		return err
+	}
+	if got := cache.DigestOf(f.manifestJSON); got != f.Image {
+		return &cache.MismatchError{Name: "its manifest", Want: f.Image, Got: got}
+	}
+	f.Manifest, err = image.ParseManifest(f.manifestJSON)
+	return err
+}
+
+// DiskSize returns the size of the guest's disk.
+func (f *File) DiskSize() int64 { return f.reader.Size() }
+
+// document returns nil for one that the snapshot lacks.
+func (f *File) document(name string) ([]byte, error) {
+	payload, err := f.reader.Payload(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if payload.Size() > maxDocument {
+		return nil, fmt.Errorf("its %s has %d bytes, above the limit of %d", name, payload.Size(), maxDocument)
+	}
+	return io.ReadAll(io.NewSectionReader(payload, 0, payload.Size()))
+}
+
+func (f *File) payload(name string) (*io.SectionReader, error) {
+	payload, err := f.reader.Payload(name)
+	if err != nil {
+		return nil, fmt.Errorf("the snapshot's %s: %w", name, err)
+	}
+	return io.NewSectionReader(payload, 0, payload.Size()), nil
+}
+
+// OpenMemory returns the stream that Draft.WriteMemory wrote.
+func (f *File) OpenMemory() (io.ReadCloser, error) {
+	payload, err := f.payload(memoryPayload)
+	if err != nil {
+		return nil, err
+	}
+	decompressor, err := zstd.NewReader(payload, zstd.WithDecoderMaxWindow(64<<20))
+	if err != nil {
+		return nil, err
+	}
+	return decompressor.IOReadCloser(), nil
+}
+
+// Describe returns the snapshot's image with its documents, but no asset's path.
+func (f *File) Describe() (*image.Image, error) {
+	img := &image.Image{ID: f.Image, Manifest: f.Manifest, ManifestJSON: f.manifestJSON, Origin: f.Origin}
+	var faults [3]error
+	img.Recipe, faults[0] = f.document(recipePayload)
+	img.Lock, faults[1] = f.document(lockPayload)
+	img.SBOM, faults[2] = f.document(sbomPayload)
+	return img, errors.Join(faults[:]...)
+}

@@ -1,0 +1,75 @@
+package snapfile
+
+import (
+	"bytes"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/gondolin/gondolin/cache"
+)
+
+// A seal is the SHA-256 of the file with the seal zeroed, which shows damage
+// wherever the file has been, then an HMAC of that under the home's key, which
+// shows whether this home made it.
+type seal [2 * sha256.Size]byte
+
+func (s seal) checksum() cache.Digest { return cache.Digest(s[:sha256.Size]) }
+
+func newSeal(key []byte, checksum cache.Digest) seal {
+	mac := hmac.New(sha256.New, key)
+	mac.Write(checksum[:])
+	return seal(mac.Sum(checksum[:]))
+}
+
+func (s seal) check(ctx context.Context, file *io.SectionReader) error {
+	const headerCluster = 64 << 10
+	header := make([]byte, min(headerCluster, file.Size()))
+	if _, err := io.ReadFull(file, header); err != nil {
+		return err
+	}
+	hash := sha256.New()
+	hash.Write(bytes.Replace(header, s[:], make([]byte, len(s)), 1))
+	for ctx.Err() == nil {
+		if _, err := io.CopyN(hash, file, 16<<20); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	if got := cache.Digest(hash.Sum(nil)); ctx.Err() == nil && got != s.checksum() {
+		return fmt.Errorf("it is damaged: its content should have the checksum %s and has %s; get another copy", s.checksum(), got)
+	}
+	return context.Cause(ctx)
+}
+
+func keyPath(store *cache.Store) string { return filepath.Join(store.Dir(), "snapshot.key") }
+
+func homeKey(ctx context.Context, store *cache.Store) ([]byte, error) {
+	unlock, err := store.Lock(ctx, "snapshot.key")
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	if key, err := os.ReadFile(keyPath(store)); len(key) == sha256.Size || err != nil && !errors.Is(err, os.ErrNotExist) {
+		return key, err
+	}
+	key := make([]byte, sha256.Size)
+	rand.Read(key)
+	return key, renameio.WriteFile(keyPath(store), key, 0o600)
+}
+
+// MadeIn reports whether the snapshot was taken under the store's home.
+func (f *File) MadeIn(store *cache.Store) bool {
+	key, _ := os.ReadFile(keyPath(store))
+	own := newSeal(key, f.seal.checksum())
+	return len(key) == sha256.Size && hmac.Equal(own[:], f.seal[:])
+}

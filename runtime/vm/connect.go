@@ -1,0 +1,126 @@
+package vm
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"time"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/guest/wire"
+	"github.com/gondolin/gondolin/internal/sandboxes"
+)
+
+var (
+	// ErrNotFound is matched when no sandbox has a name or ID.
+	ErrNotFound = sandboxes.ErrNotFound
+	// ErrRunning is matched when a sandbox has to be stopped first, and by Start
+	// when its name is in use.
+	ErrRunning = sandboxes.ErrRunning
+)
+
+// State says whether a process serves a sandbox.
+type State string
+
+// The states of a sandbox.
+const (
+	Starting = State(sandboxes.Starting)
+	Running  = State(sandboxes.Running)
+	Stopped  = State(sandboxes.Stopped)
+)
+
+// Info describes a sandbox.
+type Info struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name,omitempty"`
+	State   State     `json:"state"`
+	Created time.Time `json:"created"`
+	// Source is the image or snapshot as it was named at the first start.
+	Source string `json:"source,omitempty"`
+	// Image is the image's ID.
+	Image cache.Digest `json:"image,omitzero"`
+	// PID and Socket belong to the process that serves the sandbox.
+	PID    int    `json:"pid,omitempty"`
+	Socket string `json:"socket,omitempty"`
+}
+
+// List returns the sandboxes of a home, oldest first. An empty home means
+// [cache.DefaultDir], here and in [Connect] and [Remove].
+func List(ctx context.Context, home string) ([]Info, error) {
+	infos := []Info{}
+	err := withRegistry(home, func(registry sandboxes.Registry) error {
+		entries, err := registry.List(ctx)
+		for _, e := range entries {
+			info := Info{ID: e.ID, Name: e.Name, State: State(e.State), Created: e.Created, Source: e.Source, Image: e.Image, PID: e.PID}
+			if e.State == sandboxes.Running {
+				info.Socket = e.Socket
+			}
+			infos = append(infos, info)
+		}
+		return err
+	})
+	return infos, err
+}
+
+// Remove deletes a stopped sandbox with its disk and its unapplied changes.
+func Remove(ctx context.Context, home, ref string) error {
+	return withRegistry(home, func(registry sandboxes.Registry) error { return registry.Remove(ctx, ref) })
+}
+
+// Connect joins a running sandbox, given its name, its ID, a unique prefix of
+// either, or the path of its socket. It waits for one that is starting. For a
+// stopped one the error matches [ErrStopped].
+func Connect(ctx context.Context, home, ref string) (sandbox *Sandbox, err error) {
+	if info, err := os.Stat(ref); err == nil && info.Mode().Type() == fs.ModeSocket {
+		return connectTo(ctx, ref)
+	}
+	err = withRegistry(home, func(registry sandboxes.Registry) error {
+		// One that is stopping still looks as if it ran, and refuses.
+		for refusals := 0; ; time.Sleep(20 * time.Millisecond) {
+			entry, err := registry.Find(ctx, ref)
+			switch {
+			case err != nil:
+				return err
+			case entry.State == sandboxes.Stopped:
+				return fmt.Errorf("%s: %w; start it again with: gondolin start %[1]s", entry.Label(), ErrStopped)
+			case entry.State == sandboxes.Running:
+				sandbox, err = connectTo(ctx, entry.Socket)
+				if refusals++; err == nil || refusals > int(2*shutdownTimeout/(20*time.Millisecond)) {
+					return err
+				}
+			}
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+		}
+	})
+	return sandbox, err
+}
+
+func connectTo(ctx context.Context, socket string) (*Sandbox, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the sandbox: %w", err)
+	}
+	session, err := wire.Dial(ctx, conn, wire.Nonce{})
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the sandbox at %s: %w", socket, err)
+	}
+	description, err := aboutMethod.Call(ctx, session, wire.None{})
+	if err != nil {
+		session.Close()
+		return nil, fmt.Errorf("connecting to the sandbox at %s: %w", socket, err)
+	}
+	return &Sandbox{guestEndpoint: wire.NewEndpoint(session), control: session, about: description}, nil
+}
+
+func withRegistry(home string, use func(sandboxes.Registry) error) error {
+	store, err := cache.Open(home)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	return use(sandboxes.In(store))
+}

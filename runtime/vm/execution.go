@@ -1,0 +1,194 @@
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+const (
+	// killGrace is how long a guest has to report a killed command's end.
+	killGrace = 15 * time.Second
+	// writerGrace is how long the caller's writers may then still block.
+	writerGrace = time.Second
+)
+
+// execution is a command from its start to its end.
+type execution struct {
+	cmd    *Cmd
+	stream *wire.Stream
+	// ctx ends when the command has to be stopped, and its cause says why.
+	ctx   context.Context
+	abort context.CancelCauseFunc
+
+	sending sync.Mutex
+	output  atomic.Int64
+	copies  sync.WaitGroup
+
+	done chan struct{}
+	err  error
+}
+
+func startExecution(c *Cmd) (*execution, error) {
+	if err := errors.Join(c.Limits.validate(), validateEnv(c.Env)); err != nil {
+		return nil, err
+	}
+	e := &execution{cmd: c, done: make(chan struct{})}
+	e.ctx, e.abort = context.WithCancelCause(c.ctx)
+	if c.Limits.Time > 0 {
+		timer := time.AfterFunc(c.Limits.Time, func() { e.abort(c.Limits.reached(LimitTime)) })
+		context.AfterFunc(e.ctx, func() { timer.Stop() })
+	}
+	if err := e.open(); err != nil {
+		e.abort(nil)
+		return nil, c.sandbox.explain(err)
+	}
+	if c.Stdin != nil {
+		go e.feed()
+	}
+	e.copies.Go(func() { e.deliver(c.Stdout, e.stream.Data()) })
+	e.copies.Go(func() { e.deliver(c.Stderr, e.stream.Stderr()) })
+	go func() {
+		defer close(e.done)
+		e.err = e.await()
+	}()
+	return e, nil
+}
+
+func (e *execution) open() error {
+	if err := e.cmd.sandbox.beforeCommand(e.ctx); err != nil {
+		return err
+	}
+	stream, started, err := wire.Exec.Open(e.ctx, e.cmd.sandbox, e.cmd.request())
+	if err != nil {
+		return err
+	}
+	if started.Refused != nil {
+		stream.Close()
+		return &StartError{Err: started.Refused}
+	}
+	e.stream = stream
+	return nil
+}
+
+func (e *execution) control(message wire.ExecControl) error {
+	e.sending.Lock()
+	defer e.sending.Unlock()
+	if e.stream.Context().Err() != nil {
+		return os.ErrProcessDone
+	}
+	_ = e.stream.Control().SetWriteDeadline(time.Now().Add(killGrace))
+	defer func() { _ = e.stream.Control().SetWriteDeadline(time.Time{}) }()
+	return wire.Send(e.stream, message)
+}
+
+func (e *execution) feed() {
+	buffer := make([]byte, 64<<10)
+	for {
+		n, err := e.cmd.Stdin.Read(buffer)
+		if _, closed := e.stream.Data().Write(buffer[:n]); closed != nil {
+			return
+		}
+		if errors.Is(err, io.EOF) {
+			_ = e.stream.Data().CloseWrite()
+			return
+		}
+		if err != nil {
+			// Input that was cut short must not look complete.
+			e.abort(fmt.Errorf("reading the command's input: %w", err))
+			return
+		}
+	}
+}
+
+func (e *execution) deliver(to io.Writer, from *wire.Lane) {
+	if to == nil {
+		to = io.Discard
+	}
+	// A failure of the stream is reported by await.
+	if _, err := io.Copy(meteredWriter{e, to}, from); err != nil {
+		_, _ = io.Copy(io.Discard, from)
+	}
+}
+
+// meteredWriter stops the command at its limit on output, or when no one takes it.
+type meteredWriter struct {
+	*execution
+	to io.Writer
+}
+
+func (w meteredWriter) Write(p []byte) (int, error) {
+	var stop error
+	if limits := w.cmd.Limits; limits.Output > 0 {
+		if excess := w.output.Add(int64(len(p))) - limits.Output; excess > 0 {
+			p, stop = p[:max(0, int64(len(p))-excess)], limits.reached(LimitOutput)
+		}
+	}
+	n, err := w.to.Write(p)
+	if err != nil {
+		stop = fmt.Errorf("writing the command's output: %w", err)
+	}
+	if stop != nil {
+		w.abort(stop)
+	}
+	return n, stop
+}
+
+func (e *execution) await() error {
+	defer e.abort(nil)
+	defer context.AfterFunc(e.ctx, e.kill)()
+	exit, err := wire.ReceiveResult[wire.Exit](e.stream)
+	e.stream.Close()
+	e.awaitCopies()
+
+	stopped := context.Cause(e.ctx)
+	if err != nil && stopped == nil {
+		err = fmt.Errorf("running %s: %w", e.cmd.Args[0], e.cmd.sandbox.explain(err))
+		e.cmd.closePipes(err)
+		return err
+	}
+	e.cmd.closePipes(nil)
+	if err == nil {
+		err = e.cmd.sandbox.afterCommand(context.WithoutCancel(e.ctx))
+	}
+	switch {
+	case stopped != nil:
+		return stopped
+	case err != nil:
+		return err
+	}
+	return e.cmd.Limits.exitError(exit)
+}
+
+func (e *execution) kill() {
+	if errors.Is(context.Cause(e.ctx), ErrDetached) {
+		e.stream.Close()
+		return
+	}
+	timer := time.AfterFunc(killGrace, e.stream.Close)
+	context.AfterFunc(e.stream.Context(), func() { timer.Stop() })
+	_ = e.control(wire.ExecControl{Kill: true}) // Closing the stream kills it too.
+}
+
+func (e *execution) awaitCopies() {
+	copied := make(chan struct{})
+	go func() {
+		e.copies.Wait()
+		close(copied)
+	}()
+	select {
+	case <-copied:
+	case <-e.ctx.Done():
+		select {
+		case <-copied:
+		case <-time.After(writerGrace):
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+// maxCaptured bounds what a guest can make the host hold in memory at one call.
+const maxCaptured = 256 << 20
+
+// Limits bound one command, with all the processes that it starts. Reaching one
+// kills them all and leaves the sandbox usable. Zero is no limit.
+//
+// The host enforces Time and Output. The guest's kernel enforces the rest, so a
+// command that runs as root can lift those.
+type Limits struct {
+	Time    time.Duration
+	CPUTime time.Duration
+	// Processes counts threads too.
+	Processes int
+	// Memory is in bytes.
+	Memory int64
+	// Output is in bytes, for standard output and error together.
+	Output int64
+}
+
+// Limit names one of the [Limits].
+type Limit string
+
+// The limits that can end a command.
+const (
+	LimitTime      Limit = "time"
+	LimitCPUTime   Limit = Limit(wire.LimitCPUTime)
+	LimitProcesses Limit = Limit(wire.LimitProcesses)
+	LimitMemory    Limit = Limit(wire.LimitMemory)
+	LimitOutput    Limit = "output"
+)
+
+func (l Limits) validate() error {
+	if l.Time < 0 || l.CPUTime < 0 || l.Processes < 0 || l.Memory < 0 || l.Output < 0 {
+		return errors.New("a limit cannot be negative; use zero for none")
+	}
+	return nil
+}
+
+// reached returns nil for a limit that there is not.
+func (l Limits) reached(limit Limit) *ExitError {
+	text, known := map[Limit]string{
+		LimitTime:      fmt.Sprintf("time limit of %s", l.Time),
+		LimitCPUTime:   fmt.Sprintf("CPU time limit of %s", l.CPUTime),
+		LimitProcesses: fmt.Sprintf("limit of %d processes", l.Processes),
+		LimitMemory:    "memory limit of " + bytesize.Format(l.Memory),
+		LimitOutput:    "output limit of " + bytesize.Format(l.Output),
+	}[limit]
+	if !known {
+		return nil
+	}
+	exit := &ExitError{Code: signalBase + linuxSIGKILL, Signal: linuxSIGKILL, Limit: limit, limitText: text}
+	if limit == LimitTime {
+		exit.Code = timeoutStatus
+	}
+	return exit
+}
+
+// exitError trusts no number from the guest to be in range.
+func (l Limits) exitError(exit wire.Exit) error {
+	if reached := l.reached(Limit(exit.Limit)); reached != nil {
+		return reached
+	}
+	if signal := exit.Signal & 0x7f; signal != 0 {
+		return &ExitError{Code: signalBase + signal, Signal: signal}
+	}
+	if code := exit.Code & 0xff; code != 0 {
+		return &ExitError{Code: code}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+// Package vm runs commands in sandboxes: small Linux virtual machines whose
+// network, secrets and files the host controls.
+//
+// [Start] makes a sandbox that this process serves, and that ends with it at the
+// latest. [Connect] joins one that another process serves. The guest is taken
+// to be hostile: no answer of its can hang or swell the host, but what it
+// prints and the names of its files are the caller's to distrust.
+package vm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+// guestEndpoint lets the project's own packages make wire calls on a Sandbox.
+type guestEndpoint = wire.Endpoint
+
+// Sandbox is a running guest. Its methods are safe for concurrent use.
+type Sandbox struct {
+	guestEndpoint
+	// control reaches the process that serves the sandbox, even where that is this one.
+	control *wire.Session
+	about   about
+	// host is nil in a sandbox that came from Connect.
+	host *host
+}
+
+// Start starts a sandbox and returns when it is ready for commands. The context
+// covers only the start; the sandbox runs until it is closed.
+func Start(ctx context.Context, config Config) (*Sandbox, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	h := newHost(config)
+	sandbox, err := h.start(ctx)
+	if err != nil {
+		return nil, errors.Join(err, h.stop(err))
+	}
+	return sandbox, nil
+}
+
+// ID returns the sandbox's ID, which is 12 hex digits.
+func (s *Sandbox) ID() string { return s.about.ID }
+
+// Name returns the name that the sandbox was started with, if any.
+func (s *Sandbox) Name() string { return s.about.Name }
+
+// Done is closed when the sandbox has stopped, or the connection to it is closed.
+func (s *Sandbox) Done() <-chan struct{} {
+	if s.host != nil {
+		return s.host.done
+	}
+	return s.control.Done()
+}
+
+// Err is nil until Done is closed. Then it is [ErrStopped], or says how the
+// sandbox failed.
+func (s *Sandbox) Err() error {
+	select {
+	case <-s.Done():
+		return s.explain(wire.ErrDisconnected)
+	default:
+		return nil
+	}
+}
+
+// Close stops a sandbox that came from [Start]. One that came from [Connect] runs
+// on, and only the commands that were started through this connection end.
+func (s *Sandbox) Close() error {
+	if s.host != nil {
+		return s.host.stop(ErrStopped)
+	}
+	s.control.Close()
+	return nil
+}
+
+// Stop stops the sandbox, whichever process serves it, and returns when it is
+// gone. A named sandbox's processes are asked to end first, and its disk is
+// written out.
+func (s *Sandbox) Stop(ctx context.Context) error {
+	if s.host != nil {
+		return s.Close()
+	}
+	defer s.control.Close()
+	if _, err := stopMethod.Call(ctx, s.control, wire.None{}); err != nil && !errors.Is(err, wire.ErrDisconnected) {
+		return fmt.Errorf("stopping sandbox %s: %w", s.ID(), err)
+	}
+	return nil
+}
+
+// explain replaces a lost connection with the reason for it.
+func (s *Sandbox) explain(err error) error {
+	if !errors.Is(err, wire.ErrDisconnected) && !errors.Is(err, wire.ErrStreamClosed) {
+		return err
+	}
+	if s.host == nil {
+		return ErrStopped
+	}
+	if errors.Is(err, wire.ErrStreamClosed) {
+		return errors.New("the guest broke off without an answer")
+	}
+	<-s.host.lifetime.Done()
+	return context.Cause(s.host.lifetime)
+}

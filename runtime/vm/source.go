@@ -1,0 +1,131 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/runtime/internal/snapfile"
+)
+
+// source is what a sandbox starts from.
+type source struct {
+	image    *image.Image
+	snapshot *snapfile.File
+	// memory is set where the snapshot's processes go on.
+	memory *snapfile.Memory
+	// restarted is set for a named sandbox that already has a disk.
+	restarted bool
+}
+
+func (h *host) findSource(ctx context.Context) (err error) {
+	h.onStop(func() error {
+		if h.source.snapshot == nil {
+			return nil
+		}
+		return h.source.snapshot.Close()
+	})
+	switch {
+	case h.claim.Name != "" && !h.claim.Image.IsZero():
+		return h.findOwnSource(ctx)
+	case h.config.Resume != "":
+		return h.findSnapshot(ctx)
+	case h.config.Image == "" && h.config.Name != "":
+		return fmt.Errorf("%w: %q, and no image was given to make it from", ErrNotFound, h.config.Name)
+	case h.config.Image == "":
+		return errors.New("a sandbox needs an Image, or a snapshot to Resume")
+	}
+	h.source.image, err = image.Resolve(ctx, h.store, h.config.Image, h.config.Arch)
+	return err
+}
+
+// findOwnSource opens what lies under a stopped sandbox's disk. The config may
+// name it again, even by a tag that has moved since, but may name nothing else.
+func (h *host) findOwnSource(ctx context.Context) (err error) {
+	record := h.claim.Record
+	h.source.restarted = true
+	if named := cmp.Or(h.config.Resume, h.config.Image); named != "" && named != record.Source && !h.isOwnSource(ctx) {
+		return fmt.Errorf("sandbox %s has a disk that was made from %s, not from %s; start it without naming a source, "+
+			"or remove it first with: gondolin rm %[1]s", record.Name, record.Source, named)
+	}
+	if h.source.image, err = image.Load(h.store, record.Image); err != nil || record.Snapshot.IsZero() {
+		return err
+	}
+	h.source.snapshot, err = snapfile.Find(ctx, h.store, record.Snapshot.String())
+	return err
+}
+
+func (h *host) isOwnSource(ctx context.Context) bool {
+	if h.config.Resume == "" {
+		img, err := image.Resolve(ctx, h.store, h.config.Image, h.config.Arch)
+		return err == nil && img.ID == h.claim.Image
+	}
+	f, err := snapfile.Find(ctx, h.store, h.config.Resume)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return f.Blob.Digest == h.claim.Snapshot
+}
+
+func (h *host) findSnapshot(ctx context.Context) error {
+	ref, options := h.config.Resume, h.config.ResumeOptions
+	f, err := snapfile.Find(ctx, h.store, ref)
+	if err != nil {
+		return err
+	}
+	h.source.snapshot = f
+	var offered *image.Image
+	if h.config.Image != "" {
+		if offered, err = image.Resolve(ctx, h.store, h.config.Image, f.Manifest.Arch); err != nil {
+			return fmt.Errorf("cannot resume %s: %w", ref, err)
+		}
+	}
+	if !options.DiskOnly {
+		h.source.memory = f.Memory
+	}
+	if f.RootMode == image.DiskMemory && options.DiskOnly {
+		h.log.Warn("the snapshot's root was in memory, so its disk holds none of that sandbox's writes")
+	}
+	switch {
+	case !options.UpgradeBoot:
+		h.source.image, err = f.Assets(ctx, h.store, ref, offered)
+	case h.source.memory != nil:
+		err = fmt.Errorf("%s holds memory, which runs only on its own kernel; add --disk-only to boot its disk afresh", ref)
+	default:
+		h.source.image, err = f.Upgraded(h.store, ref, offered)
+	}
+	return err
+}
+
+// keepDisk records what the sandbox stands on. A named one gets its own copy of
+// what came from outside the store, which could be moved or replaced.
+func (h *host) keepDisk(ctx context.Context) error {
+	if h.source.restarted {
+		return nil
+	}
+	img, pins := h.source.image, h.source.image.Digests()
+	record := h.claim.Record
+	record.Image, record.Source = img.ID, cmp.Or(h.config.Resume, h.config.Image)
+	if f := h.source.snapshot; f != nil {
+		record.Snapshot, pins = f.Blob.Digest, append(pins, f.Blob.Digest)
+	}
+	// An unnamed one is covered by the store's leases while it runs.
+	if h.config.Name != "" {
+		if _, err := image.Save(ctx, h.store, img); err != nil {
+			return err
+		}
+		if f := h.source.snapshot; f != nil {
+			if err := f.Store(ctx, h.store); err != nil {
+				return err
+			}
+		}
+		if err := h.claim.Pin(pins...); err != nil {
+			return err
+		}
+	}
+	h.claim.Record = record
+	return nil
+}
