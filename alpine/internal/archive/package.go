@@ -2,6 +2,7 @@ package archive
 
 import (
 	"bufio"
+	"context"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
@@ -65,7 +66,7 @@ func (p *Package) Control() io.Reader { return from(p.section, 0) }
 
 // Unpack writes the package's files as a plain tar. If it fails, what it has
 // written must not be used.
-func (p *Package) Unpack(w io.Writer) error {
+func (p *Package) Unpack(ctx context.Context, w io.Writer) error {
 	if p.DataHash == "" {
 		return errors.New("its .PKGINFO has no datahash, so its files cannot be verified; rebuild it with abuild")
 	}
@@ -75,7 +76,7 @@ func (p *Package) Unpack(w io.Writer) error {
 	if err != nil {
 		return damaged(err)
 	}
-	source := &blamingReader{inflated}
+	source := &dataReader{ctx, inflated}
 	switch n, err := io.CopyBuffer(w, io.LimitReader(source, maxDataBytes+1), make([]byte, 128<<10)); {
 	case err != nil:
 		return err
@@ -87,11 +88,17 @@ func (p *Package) Unpack(w io.Writer) error {
 	return nil
 }
 
-// blamingReader tells a package's faults from those of the writer that it is copied to.
-type blamingReader struct{ io.Reader }
+// dataReader tells a package's faults from those of the writer that it is copied to.
+type dataReader struct {
+	ctx      context.Context
+	inflated io.Reader
+}
 
-func (r *blamingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
+func (r *dataReader) Read(p []byte) (int, error) {
+	if r.ctx.Err() != nil {
+		return 0, context.Cause(r.ctx)
+	}
+	n, err := r.inflated.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = damaged(err)
 	}

@@ -1,0 +1,122 @@
+// Package alpine installs Alpine Linux packages into a tree as apk would,
+// without root and without apk.
+//
+// [Resolve] reads signed indexes and chooses the packages. [Apply] needs only
+// its result: it fetches each package, verifies it against the lock, installs it
+// and has its scripts run. Trust starts from the fingerprints of Alpine's keys,
+// which are pinned here, and from the keys that a recipe names.
+package alpine
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/gondolin/gondolin/alpine/internal/install"
+	"github.com/gondolin/gondolin/alpine/internal/meta"
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+)
+
+// What is used when neither the recipe nor its base says otherwise.
+const (
+	DefaultRelease = "3.23"
+	DefaultMirror  = "https://dl-cdn.alpinelinux.org/alpine"
+)
+
+// ErrUnreachable is matched by errors about a mirror or repository that does not answer.
+var ErrUnreachable = errors.New("the repository does not answer")
+
+// Config holds what the recipe does not say. Store and Arch are required.
+type Config struct {
+	Store *cache.Store
+	Arch  image.Arch
+	// Dir is where the recipe's relative paths start.
+	Dir string
+	// Mirror stands in for [DefaultMirror].
+	Mirror string
+
+	// Client makes the requests. The default is [http.DefaultClient].
+	Client *http.Client
+	// Offline forbids the network; what was fetched before is still found.
+	Offline  bool
+	Progress cache.Progress
+	Log      *slog.Logger
+
+	// RunScript runs a script as root in the tree's root folder, with no network
+	// and the clock at the build's epoch, and applies its changes to the tree.
+	// Only [Apply] needs it, and only for packages that have scripts.
+	RunScript func(ctx context.Context, tree *fstree.Tree, script Script) error
+
+	// pins stands in for alpineKeys in tests.
+	pins map[string]string
+}
+
+// Script is a package's script or trigger.
+type Script struct {
+	// Name stands for it in messages: "busybox-1.36.1-r15.post-install".
+	Name string
+	// Args are to be executed without a shell. The first is a file in the tree.
+	Args []string
+	Env  []string
+	// Key stands for the script and for all that the installation did before it.
+	// With the tree that [Apply] was given and the epoch, it makes a cache key.
+	Key cache.Digest
+}
+
+// Info describes a package.
+type Info struct {
+	Name, Version, Arch  string
+	License, Origin, URL string
+	BuildTime            time.Time
+}
+
+func infoOf(p *meta.Package) Info {
+	info := Info{Name: p.Name, Version: p.Version, Arch: p.Arch, License: p.License, Origin: p.Origin, URL: p.URL}
+	if p.BuildTime != 0 {
+		info.BuildTime = time.Unix(p.BuildTime, 0).UTC()
+	}
+	return info
+}
+
+// Installed lists the packages in a tree's apk database, if it has one.
+func Installed(tree *fstree.Tree) ([]Info, error) {
+	db, err := install.ReadDatabase(tree)
+	if err != nil {
+		return nil, err
+	}
+	var list []Info
+	for _, p := range db.Packages() {
+		list = append(list, infoOf(p))
+	}
+	return list, nil
+}
+
+func (c Config) check() error {
+	if c.Store == nil || c.Arch == "" {
+		return errors.New("alpine.Config needs a Store and an Arch")
+	}
+	return nil
+}
+
+func (c Config) path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(c.Dir, name)
+}
+
+func (c Config) warn(message string, args ...any) {
+	if c.Log != nil {
+		c.Log.Warn(message, args...)
+	}
+}
+
+func (c Config) download(ctx context.Context, d cache.Download) (cache.Blob, error) {
+	d.Client, d.Offline, d.Progress = c.Client, c.Offline, c.Progress
+	return c.Store.Download(ctx, d)
+}
