@@ -7,6 +7,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/gondolin/gondolin/internal/fetch"
 )
 
 // ErrNotFound is matched by errors about a blob or action that the store lacks,
@@ -47,7 +49,7 @@ func (s *Store) Put(ctx context.Context, r io.Reader) (Blob, error) {
 		return Blob{}, err
 	}
 	defer w.abort()
-	if _, err := w.ReadFrom(contextReader{ctx, r}); err != nil {
+	if _, err := w.ReadFrom(fetch.Cancellable(ctx, r)); err != nil {
 		return Blob{}, err
 	}
 	return w.Commit()
@@ -114,16 +116,3 @@ func (e *damagedError) Error() string {
 }
 
 func (e *damagedError) Unwrap() []error { return []error{ErrNotFound, e.mismatch} }
-
-// contextReader stops a long copy when its context ends.
-type contextReader struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (c contextReader) Read(p []byte) (int, error) {
-	if c.ctx.Err() != nil {
-		return 0, context.Cause(c.ctx)
-	}
-	return c.r.Read(p)
-}

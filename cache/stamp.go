@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/internal/versioned"
 )
 
@@ -143,7 +144,7 @@ func (s *Store) readOnce(ctx context.Context, path, stampPath string, digestOf f
 		return stamp{}, false, err
 	}
 	settled := awaitTick(found.Ctime)
-	if found.Digest, err = digestOf(contextReader{ctx, file}); err != nil {
+	if found.Digest, err = digestOf(fetch.Cancellable(ctx, file)); err != nil {
 		return stamp{}, false, err
 	}
 	after, err := statFile(file)

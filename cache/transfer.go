@@ -11,16 +11,12 @@ import (
 	"github.com/gondolin/gondolin/internal/filelock"
 )
 
-// freshStarts is how often a download begins from nothing: a wrong byte may be
-// the fault of a partial file or of one bad response.
-const freshStarts = 3
-
 // transfer downloads over HTTP into a blob or, if consume is not nil, into that.
 func (s *Store) transfer(ctx context.Context, d Download, consume func(io.Reader) error) (blob Blob, err error) {
 	if d.Offline {
 		return Blob{}, fmt.Errorf("%s is %w", d.name(), ErrOffline)
 	}
-	for range freshStarts {
+	for range fetch.FreshStarts {
 		blob, err = s.transferOnce(ctx, d, consume)
 		if _, wrong := errors.AsType[*MismatchError](err); !wrong && !errors.Is(err, fetch.ErrChanged) {
 			break
@@ -97,7 +93,7 @@ func (s *Store) resume(ctx context.Context, digest Digest) (*Writer, error) {
 		return nil, err
 	}
 	hash := sha256.New()
-	size, err := io.Copy(hash, contextReader{ctx, partial.File})
+	size, err := io.Copy(hash, fetch.Cancellable(ctx, partial.File))
 	if err != nil {
 		return nil, errors.Join(err, partial.Close())
 	}

@@ -46,6 +46,7 @@ var ErrChanged = errors.New("the connection was cut and the download cannot be r
 type Request struct {
 	URL    string
 	Client *http.Client // nil means http.DefaultClient
+	Accept string       // the Accept header, if any
 	Offset int64        // the first byte wanted
 	// Immutable says that the caller checks a digest, so that parts from several
 	// responses may be joined without the server's word that they belong together.
@@ -57,6 +58,8 @@ type Request struct {
 type Body struct {
 	// Size is the whole file's length, or 0 if the server did not tell.
 	Size int64
+	// Header is the latest response's.
+	Header http.Header
 
 	ctx       context.Context
 	request   Request // Offset advances as bytes are read
@@ -157,7 +160,7 @@ func (b *Body) pause(cause error, response *http.Response) error {
 }
 
 func (b *Body) send() (*http.Response, error) {
-	attempt, cancel := context.WithCancelCause(b.ctx)
+	attempt, cancel := context.WithCancelCause(context.WithValue(b.ctx, retriedKey{}, true))
 	b.attempt, b.cancel = attempt, cancel
 	b.stall = time.AfterFunc(stallLimit, func() { cancel(errStalled) })
 	defer b.stall.Stop()
@@ -169,6 +172,9 @@ func (b *Body) send() (*http.Response, error) {
 	// Offsets and digests are about the file's bytes, not a decoded form of them.
 	request.Header.Set("Accept-Encoding", "identity")
 	request.Header.Set("User-Agent", "gondolin")
+	if b.request.Accept != "" {
+		request.Header.Set("Accept", b.request.Accept)
+	}
 	offset := b.request.Offset
 	if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
@@ -177,7 +183,7 @@ func (b *Body) send() (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.stream = response.Body
+	b.stream, b.Header = response.Body, response.Header
 	return response, b.accept(response, offset)
 }
 

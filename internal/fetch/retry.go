@@ -17,6 +17,9 @@ import (
 const (
 	// Attempts is how often in a row a request may fail before we give up.
 	Attempts = 6
+	// FreshStarts is how often a download may begin from nothing: a wrong byte
+	// may be the fault of a partial file or of one bad response.
+	FreshStarts = 3
 	// firstDelay doubles with each failure, so the attempts span about 6 s.
 	firstDelay = 200 * time.Millisecond
 	// maxRetryAfter is the longest pause that a server may ask of us. Beyond it

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"context"
 	"fmt"
 	"io"
 )
@@ -19,4 +20,19 @@ func (l *limitReader) Read(p []byte) (int, error) {
 		return 0, fmt.Errorf("it is larger than the limit of %d bytes", l.limit)
 	}
 	return n, err
+}
+
+// Cancellable returns a reader that fails once ctx has ended.
+func Cancellable(ctx context.Context, r io.Reader) io.Reader { return contextReader{ctx, r} }
+
+type contextReader struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (c contextReader) Read(p []byte) (int, error) {
+	if c.ctx.Err() != nil {
+		return 0, context.Cause(c.ctx)
+	}
+	return c.r.Read(p)
 }

@@ -1,0 +1,112 @@
+package oci
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/internal/decompress"
+	"github.com/gondolin/gondolin/internal/fetch"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+// A layer may always unpack to freeExpansion bytes, and beyond that to
+// maxExpansion times its packed size, up to maxLayerSize.
+const (
+	freeExpansion = 8 * bytesize.GiB
+	maxExpansion  = 200
+	maxLayerSize  = 64 * bytesize.GiB
+)
+
+func unpackedLimit(packed int64) int64 {
+	return min(max(freeExpansion, min(packed, maxLayerSize)*maxExpansion), maxLayerSize)
+}
+
+// unpack stores the decompressed bytes of r, which must hash to want unless that
+// is zero. Decompressing, hashing and writing overlap.
+func unpack(ctx context.Context, store *cache.Store, r io.Reader, limit int64, want cache.Digest) (cache.Blob, error) {
+	plain, err := decompress.NewReader(fetch.Cancellable(ctx, r))
+	if err != nil {
+		return cache.Blob{}, explainCut(err)
+	}
+	defer plain.Close()
+	w, err := store.Create()
+	if err != nil {
+		return cache.Blob{}, err
+	}
+	defer w.Close()
+	if _, err := w.ReadFrom(fetch.Cancellable(ctx, fetch.Limit(plain, limit))); err != nil {
+		return cache.Blob{}, explainCut(err)
+	}
+	return w.CommitAs("its content", want)
+}
+
+func explainCut(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("it is cut short (%w); make or copy it again", err)
+	}
+	return err
+}
+
+// A layerReader lets consume read a layer as its source holds it.
+type layerReader func(ctx context.Context, label string, layer recipes.LockedLayer, consume func(r io.Reader, size int64) error) error
+
+// fetchLayers unpacks layers into the store, several at a time.
+func fetchLayers(ctx context.Context, store *cache.Store, layers []recipes.LockedLayer, read layerReader) error {
+	return inParallel(ctx, layers, func(ctx context.Context, _ int, layer recipes.LockedLayer) error {
+		label := "layer " + layer.DiffID.Hex()[:12]
+		err := fetchOnce(ctx, store, layer.DiffID, func() error {
+			return read(ctx, label, layer, func(r io.Reader, size int64) error {
+				_, err := unpack(ctx, store, r, unpackedLimit(size), layer.DiffID)
+				return err
+			})
+		})
+		if err != nil {
+			return fmt.Errorf("%s: %w", label, err)
+		}
+		return nil
+	})
+}
+
+// fetchOnce calls fetch unless the store has a blob, or another process is about
+// to put it there.
+func fetchOnce(ctx context.Context, store *cache.Store, digest cache.Digest, fetch func() error) error {
+	if digest.IsZero() {
+		return errors.New("its digest is missing")
+	}
+	unlock, err := store.Lock(ctx, "fetch "+digest.String())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if _, err := store.Get(digest); !errors.Is(err, cache.ErrNotFound) {
+		return err
+	}
+	return fetch()
+}
+
+func inParallel[T any](ctx context.Context, items []T, do func(ctx context.Context, i int, item T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelTransfers)
+	for i, item := range items {
+		group.Go(func() error {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			return do(ctx, i, item)
+		})
+	}
+	return group.Wait()
+}
+
+// layersOf reads layers by their digests.
+func layersOf(from source) layerReader {
+	return func(ctx context.Context, label string, layer recipes.LockedLayer, consume func(io.Reader, int64) error) error {
+		return from.Stream(ctx, label, cache.Blob{Digest: layer.Digest, Size: layer.Size}, func(r io.Reader) error { return consume(r, layer.Size) })
+	}
+}
