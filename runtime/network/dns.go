@@ -31,6 +31,8 @@ func (g *Gateway) answerDNS(ctx context.Context, network string, server netip.Ad
 	switch {
 	case query.WantsIPv6():
 		return query.NoRecords() // The guest could not reach the address.
+	case name == wire.Hostname && query.WantsIPv4():
+		return query.Answer(wire.GuestAddress)
 	case g.options.DNS != SyntheticDNS && g.options.Hosts[name] == nil && !slices.Contains(regime.mapped, name) && !isLocalhost(name):
 		return g.forwardDNS(ctx, regime, network, server, query)
 	case !valid:

@@ -9,6 +9,19 @@ const (
 	MTU = 65520
 	// PrefixLength is that of the network that guest and gateway share.
 	PrefixLength = 24
+	// Hostname is the guest's name, which its gateway resolves to its address.
+	Hostname = "gondolin"
+)
+
+// Files that [SetNetwork] puts in the guest. They are in memory.
+const (
+	AuthorityPath = "/etc/gondolin/mitm/ca.crt"
+	// RootsPath holds every root that a program in the guest needs.
+	RootsPath      = "/etc/gondolin/mitm/roots.crt"
+	AptConfigPath  = "/etc/gondolin/mitm/apt.conf"
+	WgetConfigPath = "/etc/gondolin/mitm/wgetrc"
+	// GitCredentialHelper is the command that answers git with placeholders.
+	GitCredentialHelper = "/run/gondolin/agent git-credential"
 )
 
 // The two ends of the link.
@@ -30,8 +43,12 @@ const (
 
 // NetworkRequest is the request of [SetNetwork].
 type NetworkRequest struct {
+	// Down takes the link down instead, and installs nothing.
+	Down bool `cbor:"down,omitempty"`
+	// Resumed asks for the connections that an earlier gateway has left behind.
+	Resumed bool `cbor:"resumed,omitempty"`
 	// Authority is the certificate, in PEM, that signs what the gateway presents.
-	Authority []byte `cbor:"authority"`
+	Authority []byte `cbor:"authority,omitempty"`
 	// KeepRoots says that some TLS may pass the gateway untouched, so that the
 	// image's own roots are needed as well.
 	KeepRoots bool `cbor:"keepRoots,omitempty"`
@@ -41,13 +58,15 @@ type NetworkRequest struct {
 
 // Credential is a secret's placeholder for one host pattern.
 type Credential struct {
+	// Host may hold wildcards. Port is 0 for any.
 	Host        string `cbor:"host"`
+	Port        uint16 `cbor:"port,omitempty"`
 	Placeholder string `cbor:"placeholder"`
 }
 
 // NetworkReply is the reply of [SetNetwork].
 type NetworkReply struct {
-	// Open lists the connections that were open before the call.
+	// Open lists the connections of a resumed guest.
 	Open []Connection `cbor:"open,omitempty"`
 }
 
