@@ -129,3 +129,9 @@ func (ps hostPatterns) overlap(other hostPattern) bool {
 			(p.matchesHost(other.host) || other.matchesHost(p.host) || p.prefix.Overlaps(other.prefix))
 	})
 }
+
+// SplitPattern is [SplitHost] for a host pattern.
+func SplitPattern(pattern string) (host string, port uint16, err error) {
+	p, err := parseHostPattern(pattern, false)
+	return p.host, p.port, err
+}

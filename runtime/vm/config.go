@@ -11,6 +11,7 @@ import (
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/bytesize"
 	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 	"github.com/gondolin/gondolin/runtime/vfs"
 )
@@ -66,7 +67,10 @@ type Config struct {
 	// Network is what the guest may reach: nothing, until it is told.
 	Network policy.Network
 	// Gateway says how the host carries what Network allows.
-	Gateway Gateway
+	Gateway network.Options
+	// NoNetwork leaves the guest without a link, so that connections fail where
+	// they would otherwise be refused with a 403.
+	NoNetwork bool
 	// Mounts maps absolute paths in the guest to what is to be seen there.
 	Mounts map[string]vfs.Provider
 
@@ -102,7 +106,7 @@ const (
 
 // Validate reports every setting that no sandbox could have. [Start] calls it.
 func (c Config) Validate() error {
-	faults := []error{c.Limits.validate(), validateEnv(c.Env)}
+	faults := []error{c.Limits.validate(), validateEnv(c.Env), c.validateNetwork(c.Network)}
 	fault := func(format string, args ...any) { faults = append(faults, fmt.Errorf(format, args...)) }
 	if c.Memory != 0 && (c.Memory < minMemory || c.Memory > maxMemory) {
 		fault("memory of %s is out of range: give 128 MiB to 1 TiB, with a unit, as in 512M or 2G", bytesize.Format(c.Memory))

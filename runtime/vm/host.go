@@ -125,7 +125,7 @@ func (h *host) attach(ctx context.Context) error {
 	if _, err := wire.Start.Call(ctx, h.guest, wire.StartRequest{
 		Clock:    now(),
 		Entropy:  entropy,
-		Hostname: hostname,
+		Hostname: wire.Hostname,
 		Root:     wire.RootMode(h.disk.mode),
 		GrowTo:   h.disk.growTo,
 	}); err != nil {
@@ -142,6 +142,10 @@ func (h *host) attach(ctx context.Context) error {
 	if err := attaching.Wait(); err != nil {
 		return err
 	}
+	return h.setDefaults(ctx, networkEnv)
+}
+
+func (h *host) setDefaults(ctx context.Context, networkEnv []string) error {
 	_, err := wire.SetDefaults.Call(ctx, h.guest, wire.Defaults{
 		Env:      slices.Concat(h.source.image.Manifest.Env, networkEnv, h.config.Env),
 		User:     h.user(),
@@ -150,8 +154,6 @@ func (h *host) attach(ctx context.Context) error {
 	})
 	return err
 }
-
-const hostname = "gondolin"
 
 func (h *host) user() string { return cmp.Or(h.config.User, h.source.image.Manifest.User) }
 

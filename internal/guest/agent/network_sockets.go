@@ -15,8 +15,6 @@ import (
 	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
-const maxAncestors = 64
-
 // tcpSockets yields the guest's connections through its link, with their inodes.
 func tcpSockets() iter.Seq2[wire.Connection, string] {
 	return func(yield func(wire.Connection, string) bool) {
@@ -62,7 +60,7 @@ func programsOf(_ context.Context, wanted wire.Connection) (programs []string, _
 		}
 	}
 	// The agent itself is everyone's ancestor, and no rule should be able to name it.
-	for ; pid > 1 && len(programs) < maxAncestors; pid = parentOf(pid) {
+	for ; pid > 1 && len(programs) < wire.MaxPrograms; pid = parentOf(pid) {
 		if program, err := os.Readlink(procPath(pid, "exe")); err == nil {
 			programs = append(programs, program)
 		}

@@ -7,8 +7,6 @@ const (
 	// MTU is as large as an IPv4 packet and QEMU's frame buffer both allow. A
 	// guest's cost is mostly for each packet, not for each byte.
 	MTU = 65520
-	// PrefixLength is that of the network that guest and gateway share.
-	PrefixLength = 24
 	// Hostname is the guest's name, which its gateway resolves to its address.
 	Hostname = "gondolin"
 )
@@ -40,6 +38,9 @@ const (
 	// and of its ancestors, nearest first.
 	Programs Method[Connection, []string] = "network.programs"
 )
+
+// MaxPrograms bounds the reply of [Programs].
+const MaxPrograms = 64
 
 // NetworkRequest is the request of [SetNetwork].
 type NetworkRequest struct {
