@@ -18,7 +18,8 @@ import (
 
 const (
 	maxLabelBytes = 16 // ext4's
-	minDiskSize   = 8 * bytesize.MiB
+	minDiskSize   = 16 * bytesize.MiB
+	maxDiskSize   = 8 * bytesize.TiB
 )
 
 var (
@@ -178,7 +179,10 @@ func (s Step) check(fault faultf, key string) {
 
 func (d Disk) check(fault faultf) {
 	if d.Size != 0 && d.Size < minDiskSize {
-		fault("disk.size", "%s is too small for a file system; give a unit, as in 512MiB or 8GiB", bytesize.Format(int64(d.Size)))
+		fault("disk.size", "%s is too small, the least is %s; give a unit, as in 8GiB", bytesize.Format(int64(d.Size)), bytesize.Format(minDiskSize))
+	}
+	if d.Size > maxDiskSize {
+		fault("disk.size", "%s is more than the limit of %s", bytesize.Format(int64(d.Size)), bytesize.Format(maxDiskSize))
 	}
 	if len(d.Label) > maxLabelBytes {
 		fault("disk.label", "%q is longer than the %d bytes that ext4 has for a label", d.Label, maxLabelBytes)

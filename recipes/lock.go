@@ -21,6 +21,9 @@ const LockVersion = 1
 
 const maxLockBytes = 16 << 20
 
+// ErrDamagedLock is matched by the error for a file that no release wrote as a lock.
+var ErrDamagedLock = errors.New("the lock is damaged; restore it, or make a new one with --update")
+
 // Lock names every input of a recipe by digest. It holds no clock time, mirror
 // or host path, so it is the same wherever it was made.
 type Lock struct {
@@ -72,23 +75,22 @@ func ReadLock(path string) (*Lock, error) {
 
 // ParseLock reads a lock, which messages call name.
 func ParseLock(name string, data []byte) (*Lock, error) {
-	const remedy = "restore it, or make a new one with --update"
 	if len(data) > maxLockBytes {
-		return nil, fmt.Errorf("%s is larger than a lock's limit of %d MiB; %s", name, maxLockBytes>>20, remedy)
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB: %w", name, maxLockBytes>>20, ErrDamagedLock)
 	}
 	if bytes.Contains(data, []byte("\n<<<<<<< ")) {
-		return nil, fmt.Errorf("%s holds a merge conflict; take either side, or make a new one with --update", name)
+		return nil, fmt.Errorf("%s holds a merge conflict: %w", name, ErrDamagedLock)
 	}
 	lock := &Lock{}
 	err := versioned.Decode(name, bytes.TrimPrefix(data, []byte("\ufeff")), LockVersion, lock)
 	if _, newer := errors.AsType[*versioned.NewerError](err); newer {
 		return nil, err
 	} else if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, remedy)
+		return nil, fmt.Errorf("%w: %w", err, ErrDamagedLock)
 	}
 	for arch, inputs := range lock.Architectures {
 		if arch != image.AMD64 && arch != image.ARM64 || !inputs.complete() {
-			return nil, fmt.Errorf("%s: the entry for %q is damaged; %s", name, arch, remedy)
+			return nil, fmt.Errorf("%s has no usable entry for %q: %w", name, arch, ErrDamagedLock)
 		}
 	}
 	return lock, nil

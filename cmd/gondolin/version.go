@@ -1,14 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
 
 func init() { register(newVersionCommand) }
+
+// version is set by release builds, with the linker's -X.
+var version string
 
 type versionInfo struct {
 	Version  string `json:"version"`
@@ -16,14 +21,14 @@ type versionInfo struct {
 	Platform string `json:"platform"`
 }
 
-// readVersion returns what the Go toolchain stamped: a release's tag, or a
+// readVersion falls back on what the Go toolchain stamped: a release's tag, or a
 // pseudo-version that names the commit.
 func readVersion() versionInfo {
-	version := versionInfo{"devel", runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		version.Version = info.Main.Version
+	var stamped string
+	if info, ok := debug.ReadBuildInfo(); ok {
+		stamped = strings.Trim(info.Main.Version, "()")
 	}
-	return version
+	return versionInfo{cmp.Or(version, stamped, "devel"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 }
 
 func newVersionCommand(*app) *cobra.Command {

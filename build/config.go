@@ -1,0 +1,118 @@
+package build
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/gondolin/gondolin/alpine"
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/debian"
+	"github.com/gondolin/gondolin/kernel"
+	"github.com/gondolin/gondolin/oci"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+// Config says how to build. Only Store must be set.
+type Config struct {
+	Store *cache.Store
+	// Arch replaces the recipe's architecture.
+	Arch image.Arch
+	// Runner runs steps and package scripts. A build that has none to run, or
+	// finds them all in the store, never calls it.
+	Runner Runner
+
+	// Locked fails where the lock would have to change.
+	Locked bool
+	// Update resolves every input again, whatever the lock says.
+	Update bool
+	// Offline forbids downloads, and steps that have a network.
+	Offline bool
+	// NoCache runs every step and writes the disk again. Downloads are kept.
+	NoCache bool
+	// Check runs every step once more, and fails if one gives another result.
+	Check bool
+
+	// Epoch, as SOURCE_DATE_EPOCH gives it, goes into the lock whenever the root's
+	// inputs are resolved. Default: the newest input's build time.
+	Epoch time.Time
+	// AlpineMirror is used where the recipe names none.
+	AlpineMirror string
+	// Uncopied are host files and folders that no copy step takes, such as the
+	// folder that the image is written to.
+	Uncopied []string
+
+	// Client makes the requests for packages and kernels.
+	Client *http.Client
+	// Registries says how to reach the registry of a base.
+	Registries oci.Registries
+
+	// Output receives what steps print.
+	Output   io.Writer
+	Progress cache.Progress
+	Log      *slog.Logger
+}
+
+func (c Config) notef(format string, args ...any) { c.log().Info(fmt.Sprintf(format, args...)) }
+func (c Config) warnf(format string, args ...any) { c.log().Warn(fmt.Sprintf(format, args...)) }
+
+func (c Config) log() *slog.Logger { return cmp.Or(c.Log, slog.New(slog.DiscardHandler)) }
+
+// job is one recipe on one architecture. It configures the sources of inputs.
+type job struct {
+	Config
+	recipe *recipes.Recipe
+}
+
+func newJob(cfg Config, recipe *recipes.Recipe, arch image.Arch) (job, error) {
+	cfg.Arch = cmp.Or(arch, cfg.Arch, recipe.TargetArch())
+	if own := recipe.From.PlatformArch(); own != "" && own != cfg.Arch {
+		return job{}, recipes.At("from.platform", fmt.Errorf("%s cannot run on %s; remove the platform to build for either architecture", recipe.From.Platform, cfg.Arch))
+	}
+	return job{cfg, recipe}, recipe.Validate()
+}
+
+func (j job) hasBase() bool { return j.recipe.From != nil && j.recipe.From.Image != recipes.Scratch }
+
+// A block without packages, beside another source of the root, only says where
+// the kernel is.
+func (j job) installsAlpine() bool {
+	return j.recipe.Alpine != nil && len(j.recipe.Alpine.Packages) > 0
+}
+
+func (j job) installsDebian() bool {
+	return j.recipe.Debian != nil && (len(j.recipe.Debian.Packages) > 0 || !j.hasBase() && !j.installsAlpine())
+}
+
+func (j job) ociConfig() oci.Config {
+	return oci.Config{
+		Store: j.Store, Arch: j.Arch, Dir: j.recipe.Dir, Refresh: j.Update, Registries: j.Registries,
+		Offline: j.Offline, Progress: j.Progress, Logger: j.Log,
+	}
+}
+
+func (j job) alpineConfig() alpine.Config {
+	return alpine.Config{
+		Store: j.Store, Arch: j.Arch, Dir: j.recipe.Dir, Mirror: j.AlpineMirror,
+		Client: j.Client, Offline: j.Offline, Progress: j.Progress, Log: j.Log,
+	}
+}
+
+func (j job) debianConfig() debian.Config {
+	return debian.Config{
+		Store: j.Store, Arch: j.Arch, Dir: j.recipe.Dir,
+		Client: j.Client, Offline: j.Offline, Progress: j.Progress, Log: j.Log,
+	}
+}
+
+func (j job) kernelConfig(base baseFunc) kernel.Config {
+	return kernel.Config{
+		Store: j.Store, Arch: j.Arch, Dir: j.recipe.Dir, Base: base,
+		Alpine: j.recipe.Alpine, Debian: j.recipe.Debian, AlpineMirror: j.AlpineMirror,
+		Client: j.Client, Offline: j.Offline, Progress: j.Progress, Log: j.Log,
+	}
+}

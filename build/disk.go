@@ -1,0 +1,162 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/gondolin/gondolin/build/ext4"
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/qcow"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+const defaultLabel = "gondolin-root"
+
+// disk is a root disk, and the facts about it that would otherwise take its
+// tree to learn. The facts are stored beside the file, as JSON.
+type disk struct {
+	file     cache.Blob
+	Size     int64       `json:"size"`
+	Packages []installed `json:"packages"`
+}
+
+// disk returns the root disk, reading no layer if the store has it.
+func (b *builder) disk(ctx context.Context) (disk, error) {
+	blobs, err := b.memoize(ctx, b.diskKey(), func() ([]cache.Blob, error) { return b.makeDisk(ctx) })
+	if err != nil {
+		return disk{}, err
+	}
+	if b.Check {
+		if err := b.check(ctx, blobs[0].Digest); err != nil {
+			return disk{}, err
+		}
+	}
+	facts, err := blobs[1].Bytes()
+	if err != nil {
+		return disk{}, err
+	}
+	d := disk{file: blobs[0]}
+	return d, json.Unmarshal(facts, &d)
+}
+
+// memoize is [cache.Store.Do], except that NoCache replaces an earlier result.
+func (j job) memoize(ctx context.Context, key cache.ActionKey, work func() ([]cache.Blob, error)) ([]cache.Blob, error) {
+	if !j.NoCache {
+		return j.Store.Do(ctx, key, work)
+	}
+	blobs, err := work()
+	if err != nil {
+		return nil, err
+	}
+	return blobs, j.Store.Record(key, blobs...)
+}
+
+// diskKey covers all that the disk's bytes depend on. It is a local key: a disk
+// is quicker to write than to fetch, so a shared cache holds only its inputs.
+func (b *builder) diskKey() cache.ActionKey {
+	var machine cache.Digest
+	if b.inputs.Alpine != nil || len(b.recipe.Kernel.Modules) > 0 || slices.ContainsFunc(b.steps, step.runs) {
+		machine = b.machineDigest()
+	}
+	return cache.NewKey("local/disk/1", b.seed(), b.packagesDigest(), machine, b.inputs.Layout, b.recipe.Disk.Size, b.recipe.Disk.Label)
+}
+
+// packagesDigest covers the root as it is before the first step.
+func (b *builder) packagesDigest() cache.Digest {
+	var repositories []string
+	if b.inputs.Alpine != nil {
+		repositories = b.recipe.Alpine.Repositories
+	}
+	return digestOf(b.Arch, b.inputs.Epoch, b.layerDigests(), b.inputs.Alpine, asList(repositories), b.inputs.Debian, asList(b.recipe.Kernel.Modules))
+}
+
+// machineDigest covers what a command can see of the VM that it runs in. The
+// agent is left out, so that a new release keeps the steps and the disk.
+func (b *builder) machineDigest() cache.Digest {
+	return digestOf(b.inputs.Kernel, b.recipe.Kernel.Cmdline)
+}
+
+func (b *builder) layerDigests() []string {
+	var digests []string
+	for _, layer := range b.base().Layers {
+		digests = append(digests, layer.DiffID.String())
+	}
+	return digests
+}
+
+// seed gives the disk its UUID. One lock must give one disk in every release,
+// so the seed is made of plain words that no change to a type can alter.
+func (b *builder) seed() cache.Digest {
+	words := b.layerDigests()
+	for _, p := range lockedPackages(b.inputs) {
+		words = append(words, p.Name, p.Version)
+	}
+	for _, s := range b.steps {
+		words = append(words, b.stepDigest(s).String())
+	}
+	return digestOf(string(b.Arch), b.inputs.Epoch, asList(words), b.recipe.User, b.user(), b.workdir())
+}
+
+func (b *builder) makeDisk(ctx context.Context) ([]cache.Blob, error) {
+	root := &root{builder: b}
+	if err := root.assemble(ctx); err != nil {
+		return nil, err
+	}
+	b.notef("writing the disk")
+	file, err := b.Store.Create()
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if err := b.writeDisk(ctx, file, root.tree); err != nil {
+		return nil, err
+	}
+	d := disk{Packages: b.installedPackages(root.tree)}
+	if d.file, err = file.Commit(); err != nil {
+		return nil, err
+	}
+	if d.Size, err = virtualSize(d.file); err != nil {
+		return nil, err
+	}
+	text, err := json.Marshal(d)
+	if err != nil {
+		return nil, err
+	}
+	facts, err := b.Store.PutBytes(text)
+	return []cache.Blob{d.file, facts}, err
+}
+
+func virtualSize(blob cache.Blob) (int64, error) {
+	file, err := os.Open(blob.Path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	reader, err := qcow.NewFileReader(file)
+	if err != nil {
+		return 0, err
+	}
+	return reader.Size(), nil
+}
+
+func (b *builder) writeDisk(ctx context.Context, w io.Writer, tree *fstree.Tree) error {
+	seed := b.seed()
+	err := ext4.WriteImage(ctx, w, tree, ext4.Options{
+		Size:   int64(b.recipe.Disk.Size),
+		Fit:    b.recipe.Disk.Size == 0,
+		Label:  cmp.Or(b.recipe.Disk.Label, defaultLabel),
+		Epoch:  b.epoch(),
+		Seed:   seed[:],
+		Layout: b.inputs.Layout,
+	})
+	if _, tooSmall := errors.AsType[*ext4.TooSmallError](err); tooSmall {
+		return recipes.At("disk.size", err)
+	}
+	return err
+}

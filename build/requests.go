@@ -1,0 +1,72 @@
+package build
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+// A request is the digest of what a recipe asks of one source, or zero if it
+// asks nothing. Locks hold requests, so the way they are computed must never
+// change. Mirrors, keyrings and pull policies say only how to get an input,
+// and are left out.
+
+func (j job) baseRequest() cache.Digest {
+	if !j.hasBase() {
+		return cache.Digest{}
+	}
+	return digestOf(j.recipe.From.Image, j.recipe.From.Platform)
+}
+
+func (j job) alpineRequest(base *recipes.LockedBase) cache.Digest {
+	if !j.installsAlpine() {
+		return cache.Digest{}
+	}
+	spec := j.recipe.Alpine
+	return digestOf(baseDigest(base), spec.Version, asList(spec.Repositories), asSet(spec.Keys), asSet(spec.Packages))
+}
+
+func (j job) debianRequest(base *recipes.LockedBase) cache.Digest {
+	if !j.installsDebian() {
+		return cache.Digest{}
+	}
+	return digestOf(baseDigest(base), j.recipe.Debian.Suite, asSet(j.recipe.Debian.Packages))
+}
+
+func (j job) kernelRequest() cache.Digest {
+	source := cmp.Or(j.recipe.Kernel.Source, "alpine")
+	switch distribution, _, _ := strings.Cut(source, ":"); distribution {
+	case "alpine":
+		spec := cmp.Or(j.recipe.Alpine, &recipes.Alpine{})
+		return digestOf(source, j.recipe.Kernel.SHA256, spec.Version, asList(spec.Repositories))
+	case "debian":
+		return digestOf(source, j.recipe.Kernel.SHA256, cmp.Or(j.recipe.Debian, &recipes.Debian{}).Suite)
+	}
+	// A file's own digest names it wherever it lies.
+	return digestOf(cmp.Or(j.recipe.Kernel.SHA256, source))
+}
+
+func baseDigest(base *recipes.LockedBase) cache.Digest {
+	return cmp.Or(base, &recipes.LockedBase{}).Digest
+}
+
+// asList makes an absent list and an empty one alike.
+func asList(words []string) []string { return append([]string{}, words...) }
+
+// asSet makes lists alike that differ only in order.
+func asSet(words []string) []string {
+	return asList(slices.Compact(slices.Sorted(slices.Values(words))))
+}
+
+// digestOf hashes values by their JSON, which this package's types always have.
+func digestOf(values ...any) cache.Digest {
+	text, err := json.Marshal(values)
+	if err != nil {
+		panic(err)
+	}
+	return cache.DigestOf(text)
+}

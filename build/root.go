@@ -1,0 +1,112 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/gondolin/gondolin/alpine"
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/debian"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+// root is a tree on its way from the base to the last step.
+type root struct {
+	*builder
+	tree *fstree.Tree
+	// state stands for the tree in the key of the next command. It takes in the
+	// layers that commands made and not only the commands, so a step is never
+	// reused on top of one that has since given another result.
+	state cache.Digest
+	// checking runs each command again and collects what came out differently.
+	checking    bool
+	differences []error
+}
+
+func (r *root) assemble(ctx context.Context) error {
+	r.tree, r.state = fstree.New(), digestOf(r.Arch, r.inputs.Epoch, r.layerDigests())
+	if err := r.install(ctx); err != nil {
+		return err
+	}
+	r.advance(r.packagesDigest())
+	for i, s := range r.steps {
+		if err := r.applyStep(ctx, i, s); err != nil {
+			return recipes.At(stepKey(i), err)
+		}
+	}
+	if _, err := resolveOwner(r.tree, r.recipe.User); err != nil {
+		return recipes.At("user", err)
+	}
+	return recipes.At("workdir", r.makeWorkdir(r.workdir(), r.user()))
+}
+
+func (r *root) advance(change cache.Digest) { r.state = digestOf(r.state, change) }
+
+// install makes the root that the first step starts from.
+func (r *root) install(ctx context.Context) error {
+	if r.inputs.From != nil {
+		r.notef("reading %s", r.recipe.From.Image)
+		if err := r.applyBase(ctx, r.inputs.From, r.tree); err != nil {
+			return err
+		}
+	}
+	if locked := r.inputs.Debian; locked != nil {
+		r.notef("unpacking %s", count(len(locked.Packages), "Debian package"))
+		if err := debian.Apply(ctx, r.debianConfig(), *r.recipe.Debian, *locked, r.tree); err != nil {
+			return recipes.At("debian", err)
+		}
+	}
+	if locked := r.inputs.Alpine; locked != nil {
+		r.notef("installing %s", count(len(locked.Packages), "Alpine package"))
+		cfg := r.alpineConfig()
+		cfg.RunScript = r.runScript
+		if err := alpine.Apply(ctx, cfg, *r.recipe.Alpine, *locked, r.tree); err != nil {
+			return recipes.At("alpine", err)
+		}
+	}
+	if len(r.recipe.Kernel.Modules) == 0 {
+		return nil
+	}
+	k, err := r.kernel()
+	if err != nil {
+		return err
+	}
+	r.advance(r.machineDigest())
+	return k.InstallModules(ctx, r.tree)
+}
+
+func (r *root) runScript(ctx context.Context, tree *fstree.Tree, script alpine.Script) error {
+	return r.run(ctx, "alpine.packages", script.Key, Command{Name: script.Name, Root: tree, Args: script.Args, Env: script.Env})
+}
+
+// makeWorkdir makes a missing working folder, for the user who will start there.
+func (r *root) makeWorkdir(dir, user string) error {
+	if dir == "" {
+		return nil
+	}
+	// A base may name a user that only a later step adds, or none does.
+	owner, _ := resolveOwner(r.tree, user)
+	return makeOwnedDir(r.tree, dir, owner)
+}
+
+// makeOwnedDir leaves a directory that exists, or a link to one, as it is.
+func makeOwnedDir(tree *fstree.Tree, name string, owner owner) error {
+	switch node, err := tree.Stat(name); {
+	case errors.Is(err, fs.ErrNotExist):
+		return tree.Put(name, &fstree.Node{Mode: fs.ModeDir | 0o755, UID: owner.uid, GID: owner.gid})
+	case err == nil && !node.IsDir():
+		return fmt.Errorf("%s is a file in the image, not a folder", name)
+	default:
+		return err
+	}
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -1,0 +1,157 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/suggest"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+// DefaultFile is the recipe that [Find] looks for in a folder.
+const DefaultFile = "gondolin.yaml"
+
+// Target is a recipe and the place of its lock.
+type Target struct {
+	Recipe *recipes.Recipe
+	// LockPath is the lock's file. Without one, every build resolves afresh.
+	LockPath string
+}
+
+// Find returns the target that ref names: a recipe's file, a stock recipe, or a
+// folder that holds a [DefaultFile]. A file's lock lies beside it, and a stock
+// recipe's in the store's home folder.
+func Find(store *cache.Store, ref string) (*Target, error) {
+	info, err := os.Stat(ref)
+	if (err != nil || info.IsDir()) && slices.Contains(recipes.StockNames(), ref) {
+		return Stock(store, ref)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, noSuchRecipe(ref)
+	}
+	if err == nil && info.IsDir() {
+		ref = filepath.Join(ref, DefaultFile)
+	}
+	recipe, err := recipes.Load(ref)
+	if err != nil {
+		return nil, err
+	}
+	target := &Target{recipe, recipes.LockPath(ref)}
+	if !info.IsDir() && !info.Mode().IsRegular() || strings.HasPrefix(ref, "/dev/std") {
+		// A pipe has no folder of its own.
+		target.LockPath, recipe.Dir = "", ""
+	}
+	return target, nil
+}
+
+// Stock returns a built-in recipe as a target.
+func Stock(store *cache.Store, name string) (*Target, error) {
+	recipe, err := recipes.Stock(name)
+	if err != nil {
+		return nil, err
+	}
+	return &Target{recipe, recipes.LockPath(filepath.Join(store.Dir(), "locks", name+".yaml"))}, nil
+}
+
+func noSuchRecipe(ref string) error {
+	known := recipes.StockNames()
+	dir, _ := filepath.Split(ref)
+	entries, _ := os.ReadDir(filepath.Dir(ref)) // only for the hint
+	for _, entry := range entries {
+		if name := dir + entry.Name(); strings.TrimSuffix(name, filepath.Ext(name)) == ref {
+			return fmt.Errorf("no recipe %q; did you mean %q?", ref, name)
+		}
+		known = append(known, dir+entry.Name())
+	}
+	return fmt.Errorf("no recipe %q: it is neither a file nor one of %s%s", ref, strings.Join(recipes.StockNames(), ", "), suggest.Hint(ref, known))
+}
+
+// Lock brings the lock up to date for some architectures and returns it. The
+// default is cfg.Arch, else all that the lock holds, else the recipe's.
+func (t *Target) Lock(ctx context.Context, cfg Config, archs ...image.Arch) (*recipes.Lock, error) {
+	lock, changed, err := t.resolve(ctx, cfg, archs, false)
+	if err == nil && changed {
+		err = t.writeLock(cfg, lock)
+	}
+	return lock, t.Recipe.Locate(err)
+}
+
+// resolve returns the lock as it should be, and whether its file differs.
+func (t *Target) resolve(ctx context.Context, cfg Config, archs []image.Arch, kernelOptional bool) (_ *recipes.Lock, changed bool, _ error) {
+	for _, warning := range t.Recipe.Warnings() {
+		cfg.warnf("%s", warning)
+	}
+	lock, err := t.readLock(cfg)
+	if err != nil {
+		return nil, false, err
+	}
+	if len(archs) == 0 && cfg.Arch == "" && t.Recipe.Arch == "" && t.Recipe.From.PlatformArch() == "" {
+		archs = slices.Sorted(maps.Keys(lock.Architectures))
+	}
+	if len(archs) == 0 {
+		archs = []image.Arch{""}
+	}
+	for _, arch := range archs {
+		j, err := newJob(cfg, t.Recipe, arch)
+		if err != nil {
+			return nil, false, err
+		}
+		r := resolver{job: j, lockPath: t.LockPath, old: lock.Architectures[j.Arch], kernelOptional: kernelOptional}
+		inputs, err := r.resolve(ctx)
+		if err != nil {
+			return nil, false, err
+		}
+		changed = changed || r.old == nil || digestOf(inputs) != digestOf(r.old)
+		lock.Architectures[j.Arch] = inputs
+	}
+	return lock, changed, nil
+}
+
+func (t *Target) readLock(cfg Config) (*recipes.Lock, error) {
+	if cfg.Locked && cfg.Update {
+		return nil, errors.New("--locked forbids what --update asks for; give one of the two")
+	}
+	lock, err := recipes.ReadLock(t.LockPath)
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && cfg.Locked:
+		return nil, fmt.Errorf("--locked needs the lock %s; make it with `gondolin lock`", t.LockPath)
+	case missing, cfg.Update && errors.Is(err, recipes.ErrDamagedLock):
+		lock = &recipes.Lock{}
+	case err != nil:
+		return nil, err
+	}
+	if lock.Version = recipes.LockVersion; lock.Architectures == nil {
+		lock.Architectures = map[image.Arch]*recipes.Inputs{}
+	}
+	return lock, nil
+}
+
+func (t *Target) writeLock(cfg Config, lock *recipes.Lock) error {
+	if t.LockPath == "" {
+		return nil
+	}
+	err := os.MkdirAll(filepath.Dir(t.LockPath), 0o777)
+	if err == nil {
+		err = lock.Write(t.LockPath)
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", t.LockPath, err)
+	}
+	cfg.notef("wrote %s", t.LockPath)
+	return nil
+}
+
+// isReadOnly reports whether err says that a folder is not ours to write in.
+func isReadOnly(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gondolin/gondolin/alpine"
+	"github.com/gondolin/gondolin/build"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/oci"
+	"github.com/gondolin/gondolin/recipes"
+)
+
+// buildOptions are the parts of a build's settings that flags fill in. The zero
+// value serves a command that builds an image on its way to something else.
+type buildOptions struct {
+	build.Config
+	memory bytesize.Size
+	cpus   int
+}
+
+func (o *buildOptions) addStepFlags(flags *pflag.FlagSet) {
+	flags.Var(&o.memory, "memory", "memory of the VM that runs steps (default 1GiB)")
+	flags.IntVar(&o.cpus, "cpus", 0, "processors of the VM that runs steps (default 2)")
+}
+
+// buildConfig completes a build's settings from the environment.
+func (a *app) buildConfig(cfg build.Config) (_ build.Config, err error) {
+	if text := strings.TrimSpace(os.Getenv("SOURCE_DATE_EPOCH")); text != "" {
+		seconds, err := strconv.ParseUint(text, 10, 32)
+		if err != nil {
+			return cfg, fmt.Errorf("SOURCE_DATE_EPOCH is %q; set it to seconds since 1970, as `date +%%s` prints them", text)
+		}
+		cfg.Epoch = time.Unix(int64(seconds), 0)
+	}
+	cfg.AlpineMirror, cfg.Registries = os.Getenv("GONDOLIN_ALPINE_MIRROR"), oci.HostRegistries(os.Getenv)
+	cfg.Progress, cfg.Log = a.progress, a.log
+	cfg.Store, err = a.store()
+	return cfg, err
+}
+
+// build builds a target and tags the image, by default with the recipe's name.
+func (a *app) build(ctx context.Context, target *build.Target, options buildOptions, tags ...string) (*image.Image, error) {
+	if len(tags) == 0 {
+		tags = []string{target.Recipe.Name}
+		if _, err := image.ParseTag(tags[0]); err != nil {
+			return nil, target.Recipe.Locate(recipes.At("name", err))
+		}
+	}
+	img, err := a.buildUntagged(ctx, target, options)
+	if err != nil {
+		return nil, err
+	}
+	for _, tag := range tags {
+		if err := image.Tag(ctx, a.opened, img, tag); err != nil {
+			return nil, err
+		}
+	}
+	return img, nil
+}
+
+func (a *app) buildUntagged(ctx context.Context, target *build.Target, options buildOptions) (*image.Image, error) {
+	cfg, err := a.buildConfig(options.Config)
+	if err != nil {
+		return nil, err
+	}
+	img, err := target.Build(ctx, cfg)
+	if errors.Is(err, alpine.ErrUnreachable) {
+		err = fmt.Errorf("%w\nName another mirror with alpine.mirror in a recipe or with GONDOLIN_ALPINE_MIRROR, or use another image, such as --image debian-lite", err)
+	}
+	return img, err
+}
