@@ -1,0 +1,147 @@
+package solver_test
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/renameio/v2"
+
+	"github.com/gondolin/gondolin/alpine/internal/archive"
+	"github.com/gondolin/gondolin/alpine/internal/meta"
+	"github.com/gondolin/gondolin/alpine/internal/solver"
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/apktest"
+	"github.com/gondolin/gondolin/internal/testenv"
+)
+
+var worldCount = flag.Int("worlds", 300, "how many random worlds to compare with the real apk")
+
+// release is a set of Alpine's full indexes.
+type release struct {
+	dirs         []string
+	digest       cache.Digest
+	repositories []solver.Repository
+	all          []*meta.Package
+	// interesting have conflicts or rivals, where solvers differ.
+	interesting []*meta.Package
+}
+
+func loadRelease(t testing.TB, names ...string) *release {
+	r := new(release)
+	for _, name := range names {
+		dir := testenv.Data(t, "alpine", "indexes", name)
+		data, err := os.ReadFile(filepath.Join(dir, "x86_64", "APKINDEX.tar.gz"))
+		must(t, err)
+		index, err := archive.OpenIndex(io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))))
+		must(t, err)
+		packages, err := index.Packages()
+		must(t, err)
+		r.dirs, r.digest = append(r.dirs, dir), cache.DigestOf(append(data, r.digest[:]...))
+		r.repositories, r.all = append(r.repositories, solver.Repository{Packages: packages}), append(r.all, packages...)
+	}
+	isConflict := func(d meta.Dependency) bool { return d.Conflict }
+	for _, p := range r.all {
+		// apk 2.14.0 never fires an install_if that has a "!". The vector
+		// installif8 shows that apk now does, and we follow that.
+		if slices.ContainsFunc(p.InstallIf, isConflict) {
+			p.InstallIf = nil
+		}
+		if p.ProviderPriority > 0 || slices.ContainsFunc(p.Depends, isConflict) ||
+			slices.ContainsFunc(p.Provides, func(d meta.Dependency) bool { return !strings.Contains(d.Name, ":") }) {
+			r.interesting = append(r.interesting, p)
+		}
+	}
+	return r
+}
+
+// randomWorld mixes plain names with provided names, constraints and conflicts.
+func (r *release) randomWorld(seed int) []string {
+	random := rand.New(rand.NewPCG(uint64(seed), 0))
+	var world []meta.Dependency
+	for range 1 + random.IntN(6) {
+		from := r.all
+		if random.IntN(3) == 0 {
+			from = r.interesting
+		}
+		p := from[random.IntN(len(from))]
+		dep := meta.Dependency{Name: p.Name}
+		switch roll := random.IntN(40); {
+		case roll < 8 && len(p.Provides) > 0:
+			dep.Name = p.Provides[random.IntN(len(p.Provides))].Name
+		case roll == 8 || roll == 9:
+			dep.Op, dep.Version = []meta.Op{meta.Equal, meta.Greater | meta.Equal, meta.Prefix, meta.Less}[random.IntN(4)], p.Version
+		case roll == 10 && len(p.Depends) > 0:
+			world = meta.AddToWorld(world, meta.Dependency{Name: p.Depends[random.IntN(len(p.Depends))].Name, Conflict: true})
+		case roll == 11 || roll == 12:
+			dep.Name = []string{"docs", "openrc", "bash-completion", "lang"}[random.IntN(4)]
+		}
+		world = meta.AddToWorld(world, dep)
+	}
+	return meta.Strings(world)
+}
+
+// askAPK returns what the real apk prints. Its answers are remembered in the
+// user's cache folder, since it takes up to a third of a second for each.
+func (r *release) askAPK(t *testing.T, apk string, world []string) string {
+	dir, err := os.UserCacheDir()
+	must(t, err)
+	memo := filepath.Join(dir, "gondolin-tests", "real-apk", cache.DigestOf(fmt.Append(r.digest[:], world)).Hex())
+	if answer, err := os.ReadFile(memo); err == nil {
+		return string(answer)
+	}
+	args := []string{"add", "--simulate", "--root", apktest.EmptyRoot(t), "--keys-dir", testenv.Data(t, "alpine", "keys")}
+	for _, dir := range r.dirs {
+		args = append(args, "--repository", dir)
+	}
+	answer, err := exec.Command(apk, append(args, world...)...).CombinedOutput()
+	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !(exited && bytes.Contains(answer, []byte("unable to select packages"))) {
+		t.Fatalf("apk: %v\n%s", err, answer)
+	}
+	must(t, os.MkdirAll(filepath.Dir(memo), 0o755))
+	must(t, renameio.WriteFile(memo, answer, 0o644))
+	return string(answer)
+}
+
+func TestRandomWorldsAgreeWithAPK(t *testing.T) {
+	apk := apktest.RealAPK(t)
+	releases := []*release{loadRelease(t, "v3.19-main", "v3.19-community"), loadRelease(t, "v3.22-main")}
+	for seed := range *worldCount {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			r := releases[seed%2]
+			world := r.randomWorld(seed)
+			answer := r.askAPK(t, apk, world)
+			choices, err := vector{problem: solver.Problem{Arch: "x86_64", Repositories: r.repositories}, args: world}.solve()
+			if refused := strings.Contains(answer, "ERROR"); refused != (err != nil) {
+				t.Fatalf("%q: we say %v; apk says:\n%.1500s", world, err, answer)
+			}
+			var want, got []string
+			for line := range strings.SplitSeq(answer, "\n") {
+				if m := changeLine.FindStringSubmatch(line); m != nil {
+					want = append(want, m[2]+"-"+m[3])
+				}
+			}
+			for _, c := range choices {
+				got = append(got, c.String())
+			}
+			if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))); diff != "" {
+				t.Fatalf("%q (-apk +ours):\n%s", world, diff)
+			}
+			// Packages that one install_if event brings in come in the order of apk's hash table.
+			if !slices.ContainsFunc(choices, func(c solver.Choice) bool { return len(c.InstallIf) > 0 }) && !slices.Equal(want, got) {
+				t.Errorf("order for %q (-apk +ours):\n%s", world, cmp.Diff(want, got))
+			}
+		})
+	}
+}
