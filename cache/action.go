@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/gondolin/gondolin/internal/filelock"
 	"github.com/gondolin/gondolin/internal/versioned"
@@ -22,6 +21,7 @@ type ActionKey struct {
 // byte for byte and other inputs by their JSON encoding, so only exported fields
 // matter; an input that JSON cannot encode is a bug, and panics. Give the kind a
 // new version ("rootfs/2") whenever the same inputs start to give other results.
+// A kind that starts with "local/" is never shared with another machine.
 func NewKey(kind string, inputs ...any) ActionKey {
 	hash := sha256.New()
 	_, _ = fmt.Fprintf(hash, "%q\n", kind)
@@ -58,7 +58,7 @@ func (s *Store) Lookup(key ActionKey) ([]Blob, error) {
 		return nil, fmt.Errorf("result of %s is %w", key, ErrNotFound)
 	}
 	for i, recorded := range record.Blobs {
-		blob, err := s.Get(recorded.Digest)
+		blob, err := s.get(recorded.Digest)
 		if err != nil {
 			return nil, fmt.Errorf("result of %s: %w", key, err)
 		}
@@ -112,9 +112,3 @@ func (s *Store) Lock(ctx context.Context, name string) (unlock func(), err error
 }
 
 func (s *Store) actionPath(key ActionKey) string { return s.path(actionsDir, key.Inputs.Hex()) }
-
-func (s *Store) noteAction(action Action) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.actions[action.Key] = slices.Clone(action.Blobs)
-}

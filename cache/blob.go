@@ -30,7 +30,16 @@ func (b Blob) Bytes() ([]byte, error) { return os.ReadFile(b.Path) }
 // since it was last hashed. A damaged blob is set aside, so that the caller
 // fetches or builds it again as if it were missing.
 func (s *Store) Get(digest Digest) (Blob, error) {
-	if err := s.hold(digest); err != nil {
+	blob, err := s.get(digest)
+	if err == nil {
+		s.noteInput(blob)
+	}
+	return blob, err
+}
+
+// get is Get for the store's own purposes, which [Store.Used] does not report.
+func (s *Store) get(digest Digest) (Blob, error) {
+	if err := s.Lease(digest); err != nil {
 		return Blob{}, err
 	}
 	return s.check(context.Background(), digest, false)
@@ -57,7 +66,7 @@ func (s *Store) Put(ctx context.Context, r io.Reader) (Blob, error) {
 
 // PutBytes stores data, writing nothing if the store has it already.
 func (s *Store) PutBytes(data []byte) (Blob, error) {
-	if blob, err := s.Get(DigestOf(data)); !errors.Is(err, ErrNotFound) {
+	if blob, err := s.get(DigestOf(data)); !errors.Is(err, ErrNotFound) {
 		return blob, err
 	}
 	w, err := s.Create()

@@ -47,6 +47,14 @@ type Download struct {
 // The error matches [io/fs.ErrNotExist] if the source has no such file,
 // [ErrOffline], or a [*MismatchError].
 func (s *Store) Download(ctx context.Context, d Download) (Blob, error) {
+	blob, err := s.download(ctx, d)
+	if err == nil {
+		s.noteInput(blob)
+	}
+	return blob, err
+}
+
+func (s *Store) download(ctx context.Context, d Download) (Blob, error) {
 	if !d.Digest.IsZero() {
 		if blob, err := s.Get(d.Digest); !errors.Is(err, ErrNotFound) {
 			return blob, err
@@ -70,9 +78,6 @@ func (s *Store) Download(ctx context.Context, d Download) (Blob, error) {
 	}
 	return blob, s.Record(latest, blob)
 }
-
-// localKind starts the kind of actions that mean nothing on another machine.
-const localKind = "local/"
 
 // Stream is [Store.Download] over HTTP for a file that is wanted only in another
 // form, such as unpacked: consume reads the bytes as they arrive, and they are

@@ -31,10 +31,11 @@ func (s *Store) beginLease() (err error) {
 	return err
 }
 
-// hold leases a digest, whether or not its blob exists yet. Collection chooses
-// and removes its victims under the guard, so once hold returns the blob is
-// either gone already or safe.
-func (s *Store) hold(digest Digest) error {
+// Lease keeps a blob from collection until the Store is closed, whether or not
+// it exists yet. Blobs that the Store hands out are leased already.
+func (s *Store) Lease(digest Digest) error {
+	// Collection chooses and removes its victims under the guard, so once we
+	// return the blob is either gone already or safe.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {

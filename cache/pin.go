@@ -27,7 +27,7 @@ type pinRecord struct {
 func (s *Store) Pin(name string, digests ...Digest) error {
 	// Collection reads leases before pins, so it sees at least one of the two.
 	for _, digest := range digests {
-		if err := s.hold(digest); err != nil {
+		if err := s.Lease(digest); err != nil {
 			return err
 		}
 	}

@@ -21,9 +21,9 @@ type Progress func(Transfer)
 const reportInterval = 50 * time.Millisecond
 
 // Reader returns a reader that reports how much of r has been read. Closing it
-// sends the last report and leaves r open.
+// sends the last report and leaves r open. A transfer without a name is silent.
 func (p Progress) Reader(name string, total int64, r io.Reader) io.ReadCloser {
-	if p == nil {
+	if p == nil || name == "" {
 		return io.NopCloser(r)
 	}
 	return &progressReader{r: r, report: p, state: Transfer{Name: name, Total: max(total, 0)}}

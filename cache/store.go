@@ -53,6 +53,7 @@ type Store struct {
 	lease   filelock.Lock // lists the leased digests
 	leased  map[Digest]bool
 	actions map[ActionKey][]Blob // those looked up or recorded since Open
+	inputs  map[Digest]Blob      // those asked for by digest since Open
 }
 
 // DefaultDir returns $GONDOLIN_HOME, else gondolin below $XDG_DATA_HOME, else
@@ -83,7 +84,7 @@ func Open(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{dir: dir, leased: map[Digest]bool{}, actions: map[ActionKey][]Blob{}}
+	s := &Store{dir: dir, leased: map[Digest]bool{}, actions: map[ActionKey][]Blob{}, inputs: map[Digest]Blob{}}
 	if err := s.open(); err != nil {
 		if errors.Is(err, fs.ErrPermission) {
 			err = fmt.Errorf("%w; set GONDOLIN_HOME to a folder that you can write", err)

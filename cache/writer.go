@@ -170,7 +170,7 @@ func (w *Writer) CommitAs(name string, want Digest) (Blob, error) {
 	if !want.IsZero() && digest != want {
 		return Blob{}, &MismatchError{Name: name, Want: want, Got: digest}
 	}
-	if err := w.store.hold(digest); err != nil {
+	if err := w.store.Lease(digest); err != nil {
 		return Blob{}, err
 	}
 	blob := Blob{Digest: digest, Size: w.size, Path: w.store.blobPath(digest)}

@@ -1,3 +1,203 @@
 package oci
 
-const imageConfigType = "application/vnd.gondolin.image.config.v1+json"
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/fetch"
+	"github.com/gondolin/gondolin/oci/internal/layout"
+)
+
+// An artifact is an OCI manifest whose config is a JSON document of ours and
+// whose layers are single files, compressed. Artifacts sit under an index.
+const (
+	imageConfigType types.MediaType = "application/vnd.gondolin.image.config.v1+json"
+	cacheConfigType types.MediaType = "application/vnd.gondolin.cache.config.v1+json"
+	fileType        types.MediaType = "application/vnd.gondolin.file.v1+zstd"
+
+	titleAnnotation = "org.opencontainers.image.title"
+	// These two describe a file before compression.
+	digestAnnotation = "dev.gondolin.file.digest"
+	sizeAnnotation   = "dev.gondolin.file.size"
+
+	slotAnnotation = layout.SlotAnnotation
+)
+
+// maxFileSize bounds one file of an artifact.
+const maxFileSize = 1 << 40
+
+var fileNamePattern = regexp.MustCompile(`^\w[\w.-]{0,99}$`)
+
+// target is a repository or a layout folder that takes artifacts.
+type target interface {
+	source
+	Upload(ctx context.Context, label string, blob cache.Blob) error
+	PutManifest(ctx context.Context, data []byte) error
+	PutRoot(ctx context.Context, data []byte) error
+}
+
+// file is a named part of an artifact.
+type file struct {
+	name string
+	cache.Blob
+}
+
+// label returns a file's name in progress reports. Small files get none.
+func (f file) label(verb string) string {
+	if f.Size < 1<<20 {
+		return ""
+	}
+	return verb + " " + f.name + " " + f.Digest.Hex()[:12]
+}
+
+func describe(mediaType types.MediaType, digest cache.Digest, size int64) v1.Descriptor {
+	return v1.Descriptor{MediaType: mediaType, Digest: v1.Hash{Algorithm: "sha256", Hex: digest.Hex()}, Size: size}
+}
+
+// putArtifact uploads an artifact and returns its entry for an index.
+func putArtifact(ctx context.Context, cfg Config, to target, configType types.MediaType, config []byte, files []file) (v1.Descriptor, error) {
+	layers := make([]v1.Descriptor, len(files))
+	err := inParallel(ctx, files, func(ctx context.Context, i int, f file) error {
+		packed, err := compress(ctx, cfg, f)
+		if err == nil {
+			err = to.Upload(ctx, f.label("push"), packed)
+		}
+		if err != nil {
+			return fmt.Errorf("upload %s: %w", f.name, err)
+		}
+		layers[i] = describe(fileType, packed.Digest, packed.Size)
+		layers[i].Annotations = map[string]string{titleAnnotation: f.name, digestAnnotation: f.Digest.String(), sizeAnnotation: strconv.FormatInt(f.Size, 10)}
+		return nil
+	})
+	if err != nil {
+		return v1.Descriptor{}, err
+	}
+	configBlob, err := cfg.Store.PutBytes(config)
+	if err == nil {
+		err = to.Upload(ctx, "", configBlob)
+	}
+	if err != nil {
+		return v1.Descriptor{}, err
+	}
+	data, err := json.Marshal(v1.Manifest{
+		SchemaVersion: 2, MediaType: types.OCIManifestSchema1,
+		Config: describe(configType, configBlob.Digest, configBlob.Size), Layers: layers,
+	})
+	if err != nil {
+		return v1.Descriptor{}, err
+	}
+	entry := describe(types.OCIManifestSchema1, cache.DigestOf(data), int64(len(data)))
+	entry.ArtifactType = string(configType)
+	return entry, to.PutManifest(ctx, data)
+}
+
+// compress gives the same bytes for the same file, so that a registry can tell
+// that it has them, and remembers them so that asking costs nothing.
+func compress(ctx context.Context, cfg Config, f file) (cache.Blob, error) {
+	blobs, err := cfg.Store.Do(ctx, cache.NewKey("local/zstd/1", f.Digest), func() ([]cache.Blob, error) {
+		plain, err := os.Open(f.Path)
+		if err != nil {
+			return nil, err
+		}
+		defer plain.Close()
+		w, err := cfg.Store.Create()
+		if err != nil {
+			return nil, err
+		}
+		defer w.Close()
+		encoder, err := zstd.NewWriter(w, zstd.WithZeroFrames(true))
+		if err != nil {
+			return nil, err
+		}
+		reported := cfg.Progress.Reader(f.label("compress"), f.Size, plain)
+		defer reported.Close()
+		_, err = io.Copy(encoder, fetch.Cancellable(ctx, reported))
+		if err := errors.Join(err, encoder.Close()); err != nil {
+			return nil, err
+		}
+		packed, err := w.Commit()
+		return []cache.Blob{packed}, err
+	})
+	if err != nil {
+		return cache.Blob{}, err
+	}
+	return blobs[0], nil
+}
+
+// putIndex publishes entries, keeping our earlier ones that fill other slots.
+func putIndex(ctx context.Context, to target, entries []v1.Descriptor) (cache.Digest, error) {
+	earlier, err := readRoot(ctx, to)
+	if errors.Is(err, fs.ErrNotExist) {
+		earlier = &manifest{}
+	} else if err != nil {
+		return cache.Digest{}, err
+	}
+	for _, old := range earlier.Manifests {
+		taken := func(entry v1.Descriptor) bool { return slotOf(entry) == slotOf(old) }
+		if slotOf(old) != "" && !slices.ContainsFunc(entries, taken) {
+			entries = append(entries, old)
+		}
+	}
+	slices.SortFunc(entries, func(a, b v1.Descriptor) int { return strings.Compare(slotOf(a), slotOf(b)) })
+	data, err := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: entries})
+	if err != nil {
+		return cache.Digest{}, err
+	}
+	return cache.DigestOf(data), to.PutRoot(ctx, data)
+}
+
+func slotOf(entry v1.Descriptor) string { return entry.Annotations[slotAnnotation] }
+
+// getFiles brings an artifact's files into the store, but for those it has.
+func getFiles(ctx context.Context, cfg Config, from source, layers []v1.Descriptor) ([]file, error) {
+	files := make([]file, len(layers))
+	return files, inParallel(ctx, layers, func(ctx context.Context, i int, layer v1.Descriptor) error {
+		packed, f, err := parseFile(layer)
+		if err != nil {
+			return err
+		}
+		err = fetchOnce(ctx, cfg.Store, f.Digest, func() error {
+			return from.Stream(ctx, f.label("pull"), packed, func(r io.Reader) error {
+				_, err := unpack(ctx, cfg.Store, r, f.Size, f.Digest)
+				return err
+			})
+		})
+		if err == nil {
+			f.Blob, err = cfg.Store.Get(f.Digest)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", f.name, err)
+		}
+		files[i] = f
+		return nil
+	})
+}
+
+func parseFile(layer v1.Descriptor) (packed cache.Blob, f file, err error) {
+	if layer.MediaType != fileType {
+		return packed, f, fmt.Errorf("it has a part of type %.100q, which this gondolin does not know; upgrade gondolin", layer.MediaType)
+	}
+	f.name = layer.Annotations[titleAnnotation]
+	var digestErr, sizeErr error
+	f.Digest, digestErr = cache.ParseDigest(layer.Annotations[digestAnnotation])
+	f.Size, sizeErr = strconv.ParseInt(layer.Annotations[sizeAnnotation], 10, 64)
+	if digestErr != nil || sizeErr != nil || f.Size < 0 || f.Size > maxFileSize || !fileNamePattern.MatchString(f.name) {
+		return packed, f, fmt.Errorf("its part %.100q lacks a valid name, digest or size; push it again", f.name)
+	}
+	packed, err = blobOf(layer)
+	return packed, f, err
+}

@@ -1,7 +1,6 @@
 package image
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +23,38 @@ type Summary struct {
 	UsedBy []string `json:"usedBy,omitempty"`
 	// Complete is false if a file has been collected or set aside.
 	Complete bool `json:"complete"`
+
+	digests []cache.Digest
+}
+
+// Digests returns the digests of the image's manifest and assets.
+func (s Summary) Digests() []cache.Digest { return slices.Clone(s.digests) }
+
+func (s Summary) unused() bool { return len(s.Tags)+len(s.UsedBy) == 0 }
+
+// Find describes the stored images that a tag, ID, alias or ID prefix names. It
+// serves damaged images too, since it verifies and leases no asset.
+func Find(store *cache.Store, ref string, arch Arch) ([]Summary, error) {
+	ids, err := find(store, ref, arch)
+	if err != nil {
+		return nil, err
+	}
+	pins, err := store.Pins("")
+	if err != nil {
+		return nil, err
+	}
+	var summaries []Summary
+	for _, id := range ids {
+		if !slices.ContainsFunc(pins, func(pin cache.Pin) bool { return pin.Name == recordPin(id) || isTagOf(pin, id) }) {
+			return nil, notFound(ref, "")
+		}
+		summaries = append(summaries, summarize(store, id, pins))
+	}
+	return summaries, nil
+}
+
+func isTagOf(pin cache.Pin, id cache.Digest) bool {
+	return strings.HasPrefix(pin.Name, tagPinPrefix) && slices.Contains(pin.Digests, id)
 }
 
 // List returns the store's images, newest first.
@@ -45,7 +76,7 @@ func List(store *cache.Store) ([]Summary, error) {
 
 func summarize(store *cache.Store, id cache.Digest, pins []cache.Pin) Summary {
 	rec, _ := readRecord(store, id)
-	summary := Summary{ID: id, Tags: []string{}, Added: rec.Added, Origin: rec.Origin, Aliases: rec.Aliases}
+	summary := Summary{ID: id, Tags: []string{}, Added: rec.Added, Origin: rec.Origin, Aliases: rec.Aliases, digests: []cache.Digest{id}}
 	for _, pin := range pins {
 		if !slices.Contains(pin.Digests, id) || pin.Name == recordPin(id) {
 			continue
@@ -62,7 +93,7 @@ func summarize(store *cache.Store, id cache.Digest, pins []cache.Pin) Summary {
 	if err != nil {
 		return summary
 	}
-	summary.Arch, summary.Complete = cmp.Or(img.Manifest.Arch, summary.Arch), true
+	summary.Arch, summary.Complete, summary.digests = img.Manifest.Arch, true, img.Digests()
 	for _, asset := range img.assets() {
 		summary.Size += asset.Size
 		summary.Complete = summary.Complete && store.Has(asset.Digest)

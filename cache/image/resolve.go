@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,13 +97,13 @@ func find(store *cache.Store, ref string, arch Arch) ([]cache.Digest, error) {
 	}
 	switch len(ids) {
 	case 0:
-		hint := suggest.Hint(strings.TrimSuffix(ref, ":latest"), names)
-		if hint == "" {
-			hint = "; `gondolin image ls` lists those in the store"
-		}
-		return nil, fmt.Errorf("%w: %q%s", ErrNotFound, ref, hint)
+		return nil, notFound(ref, suggest.Hint(strings.TrimSuffix(ref, ":latest"), names))
 	case 1:
 		return ids, nil
 	}
 	return nil, fmt.Errorf("%q starts the IDs of %d images, such as %s and %s; give more digits", ref, len(ids), ShortID(ids[0]), ShortID(ids[1]))
+}
+
+func notFound(ref, hint string) error {
+	return fmt.Errorf("%w: %q%s", ErrNotFound, ref, cmp.Or(hint, "; `gondolin image ls` lists those in the store"))
 }

@@ -142,7 +142,7 @@ func Load(store *cache.Store, id cache.Digest) (*Image, error) {
 		return &IncompleteError{ID: id, File: file, Origin: rec.Origin, Err: err}
 	}
 	if recordErr != nil && !store.Has(id) {
-		return nil, fmt.Errorf("%w: %s; `gondolin image ls` lists those in the store", ErrNotFound, id)
+		return nil, notFound(id.String(), "")
 	}
 	data, err := readBlob(store, id)
 	if err != nil {

@@ -53,20 +53,6 @@ func Tag(ctx context.Context, store *cache.Store, img *Image, name string) error
 	return store.Pin(tagPin(tag, img.Manifest.Arch), img.Digests()...)
 }
 
-// Untag removes a tag on one architecture or, if arch is empty, on both.
-func Untag(store *cache.Store, name string, arch Arch) error {
-	tag, err := ParseTag(name)
-	if err != nil {
-		return err
-	}
-	for _, candidate := range candidates(arch) {
-		if err := store.Unpin(tagPin(tag, candidate)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // candidates returns arch alone or, if it is empty, both with the host's first.
 func candidates(arch Arch) []Arch {
 	switch {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
+	"github.com/therootcompany/xz"
 )
 
 // HeadSize is how many bytes [Detect] needs.
@@ -54,7 +54,7 @@ func choose(head []byte) opener {
 		}
 	case starts("\xfd7zXZ\x00"):
 		return func(r io.Reader) (io.ReadCloser, error) {
-			decoder, err := xz.NewReader(r)
+			decoder, err := xz.NewReader(r, maxWindow)
 			return io.NopCloser(decoder), err
 		}
 	case starts("BZh") && len(head) >= HeadSize && string(head[4:HeadSize]) == "1AY&SY":

@@ -38,14 +38,28 @@ func Try(path string) (Lock, error) {
 }
 
 // Wait locks path, waiting for other holders until ctx ends.
-func Wait(ctx context.Context, path string) (Lock, error) {
+func Wait(ctx context.Context, path string) (lock Lock, err error) {
+	err = poll(ctx, func() error {
+		lock, err = Try(path)
+		return err
+	})
+	return lock, err
+}
+
+// WaitFlock is [Flock] that waits for other holders until ctx ends.
+func WaitFlock(ctx context.Context, file *os.File, how int) error {
+	return poll(ctx, func() error { return Flock(file, how|syscall.LOCK_NB) })
+}
+
+// poll stands in for a blocking flock, which nothing could cancel.
+func poll(ctx context.Context, try func() error) error {
 	for delay := time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
-		if lock, err := Try(path); !errors.Is(err, ErrHeld) {
-			return lock, err
+		if err := try(); !errors.Is(err, ErrHeld) {
+			return err
 		}
 		select {
 		case <-ctx.Done():
-			return Lock{}, context.Cause(ctx)
+			return context.Cause(ctx)
 		case <-time.After(delay):
 		}
 	}

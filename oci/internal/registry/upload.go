@@ -25,11 +25,7 @@ func (r *Repository) options(ctx context.Context) []remote.Option {
 // Upload sends a blob unless the repository has it. One that we have sent to
 // another repository of the same registry is mounted from there.
 func (r *Repository) Upload(ctx context.Context, label string, blob cache.Blob) error {
-	file := upload{blob: blob, label: label}
-	if label != "" {
-		file.progress = r.client.Progress
-	}
-	layer, err := partial.CompressedToLayer(file)
+	layer, err := partial.CompressedToLayer(upload{blob, label, r.client.Progress})
 	if err != nil {
 		return err
 	}

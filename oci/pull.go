@@ -1,0 +1,133 @@
+package oci
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/oci/internal/registry"
+)
+
+// maxImageFiles bounds the files of a pulled image, and maxDocumentSize those
+// that are read into memory.
+const (
+	maxImageFiles   = 32
+	maxDocumentSize = 64 << 20
+)
+
+// Pull brings what [Push] published into the store, fetching only the files that
+// it lacks. Every file is verified, and the image has the ID that it had when it
+// was pushed. It is saved but not tagged.
+func Pull(ctx context.Context, cfg Config, ref string) (pulled Artifact, err error) {
+	if cfg.Offline {
+		return Artifact{}, fmt.Errorf("%s is %w", ref, cache.ErrOffline)
+	}
+	err = cfg.client().Pull(ctx, ref, func(repository *registry.Repository) error {
+		found, err := findImage(ctx, repository, cfg.Arch)
+		if err == nil {
+			pulled, err = getImage(ctx, cfg, repository, found, repository.NameAt(found.digest))
+		}
+		return err
+	})
+	if err != nil {
+		return Artifact{}, fmt.Errorf("pull %s: %w", ref, err)
+	}
+	return pulled, nil
+}
+
+// findImage takes an index or, as a copy of one platform leaves it, a manifest.
+func findImage(ctx context.Context, from source, arch image.Arch) (*manifest, error) {
+	found, err := readRoot(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	if found.isIndex() {
+		entry, err := entryFor(found, arch)
+		if err != nil {
+			return nil, err
+		}
+		if found, err = readManifest(ctx, from, entry); err != nil {
+			return nil, err
+		}
+	}
+	switch kind := found.Config.MediaType; {
+	case kind == imageConfigType:
+		return found, nil
+	case kind == cacheConfigType:
+		return nil, errIsCache
+	case strings.HasPrefix(string(kind), "application/vnd.gondolin."):
+		return nil, fmt.Errorf("it is of type %.100q, which this gondolin does not know; upgrade gondolin", kind)
+	}
+	return nil, errors.New("it is not a gondolin image; to boot a container image, name it under from: in a recipe and build that")
+}
+
+var errIsCache = errors.New("it is a build cache, not an image; give it to `gondolin build --cache-from`")
+
+func entryFor(index *manifest, arch image.Arch) (v1.Descriptor, error) {
+	missing := &platformError{want: v1.Platform{OS: "linux", Architecture: cmp.Or(arch, image.HostArch()).GoName()}}
+	var other *v1.Descriptor
+	for _, entry := range index.Manifests {
+		switch {
+		case strings.HasPrefix(slotOf(entry), cacheSlot):
+		case fitOf(entry.Platform, missing.want) != fitNone:
+			return entry, nil
+		default:
+			missing.add(entry.Platform)
+			other = cmp.Or(other, &entry)
+		}
+	}
+	switch {
+	case other == nil && len(index.Manifests) > 0:
+		return v1.Descriptor{}, errIsCache
+	case other == nil || arch != "":
+		return v1.Descriptor{}, missing
+	}
+	return *other, nil
+}
+
+func getImage(ctx context.Context, cfg Config, from source, m *manifest, origin string) (Artifact, error) {
+	data, err := readConfig(ctx, from, m)
+	if err != nil {
+		return Artifact{}, err
+	}
+	draft := &image.Image{ManifestJSON: data, Origin: origin}
+	if draft.Manifest, err = image.ParseManifest(data); err != nil {
+		return Artifact{}, err
+	}
+	if arch := draft.Manifest.Arch; cfg.Arch != "" && arch != cfg.Arch {
+		return Artifact{}, fmt.Errorf("it has no image for %s, only for %s; choose that with --arch", cfg.Arch, arch)
+	}
+	if len(m.Layers) > maxImageFiles {
+		return Artifact{}, fmt.Errorf("it has %d parts, more than the limit of %d", len(m.Layers), maxImageFiles)
+	}
+	files, err := getFiles(ctx, cfg, from, m.Layers)
+	if err != nil {
+		return Artifact{}, err
+	}
+	for _, asset := range assetsOf(draft) {
+		i := slices.IndexFunc(files, func(f file) bool { return f.name == asset.name && f.Digest == asset.Digest })
+		if i < 0 {
+			return Artifact{}, fmt.Errorf("it lacks the %s that its manifest names, %s; push it again", asset.name, asset.Digest)
+		}
+		files = slices.Delete(files, i, i+1)
+	}
+	pulled := Artifact{Attachments: map[string]cache.Blob{}}
+	for _, f := range files {
+		if field := documentsOf(draft)[f.name]; field == nil {
+			pulled.Attachments[f.name] = f.Blob
+		} else if f.Size > maxDocumentSize {
+			return Artifact{}, fmt.Errorf("its %s is larger than the limit of %d bytes", f.name, maxDocumentSize)
+		} else if *field, err = f.Bytes(); err != nil {
+			return Artifact{}, err
+		}
+	}
+	pulled.Image, err = image.Save(ctx, cfg.Store, draft)
+	return pulled, err
+}

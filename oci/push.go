@@ -1,0 +1,114 @@
+package oci
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/oci/internal/registry"
+)
+
+// Artifact is what a registry holds for one architecture under a reference.
+type Artifact struct {
+	Image *image.Image
+	// Attachments are further files by name, such as a snapshot of the image.
+	Attachments map[string]cache.Blob
+}
+
+// documentsOf returns an image's documents by their names in an artifact.
+func documentsOf(img *image.Image) map[string]*[]byte {
+	return map[string]*[]byte{"sbom.spdx.json": &img.SBOM, "recipe.json": &img.Recipe, "lock.json": &img.Lock}
+}
+
+// assetsOf returns an image's assets under their names in an artifact.
+func assetsOf(img *image.Image) []file {
+	m := img.Manifest
+	asset := func(name string, a image.Asset, path string) file {
+		return file{name, cache.Blob{Digest: a.Digest, Size: a.Size, Path: path}}
+	}
+	return []file{asset("kernel", m.Kernel, img.Kernel), asset("initramfs", m.Initramfs, img.Initramfs), asset("rootfs."+string(m.Disk.Format), m.Rootfs, img.Rootfs)}
+}
+
+// IsRegistryRef reports whether ref is a reference that names its registry, as
+// in registry.example/team/tools:1.
+func IsRegistryRef(ref string) bool { return registry.HasHost(ref) }
+
+// Push publishes one artifact for each architecture under ref, and returns the
+// reference with the digest of their index. An architecture that ref already
+// holds and that is not among them stays. Files that the registry has are not
+// sent again.
+func Push(ctx context.Context, cfg Config, ref string, artifacts ...Artifact) (pinned string, err error) {
+	if cfg.Offline || len(artifacts) == 0 {
+		return "", errors.New("a push needs the network and an image")
+	}
+	entries := make([]v1.Descriptor, len(artifacts))
+	err = cfg.client().Push(ctx, ref, func(repository *registry.Repository) error {
+		for i, artifact := range artifacts {
+			if entries[i], err = putImage(ctx, cfg, repository, artifact); err != nil {
+				return err
+			}
+		}
+		index, err := putIndex(ctx, repository, entries)
+		if err != nil {
+			return err
+		}
+		pinned = repository.NameAt(index)
+		for i, artifact := range artifacts {
+			if err := noteOrigin(ctx, cfg.Store, artifact, repository, entries[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("push %s: %w", ref, err)
+	}
+	return pinned, nil
+}
+
+func putImage(ctx context.Context, cfg Config, to target, artifact Artifact) (v1.Descriptor, error) {
+	img := artifact.Image
+	files := assetsOf(img)
+	extras := map[string]cache.Blob{}
+	maps.Copy(extras, artifact.Attachments)
+	for name, data := range documentsOf(img) {
+		if *data != nil {
+			blob, err := cfg.Store.PutBytes(*data)
+			if err != nil {
+				return v1.Descriptor{}, err
+			}
+			extras[name] = blob
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(extras)) {
+		if !fileNamePattern.MatchString(name) || slices.ContainsFunc(files, func(f file) bool { return f.name == name }) {
+			return v1.Descriptor{}, fmt.Errorf("an attachment cannot be called %q", name)
+		}
+		files = append(files, file{name, extras[name]})
+	}
+	entry, err := putArtifact(ctx, cfg, to, imageConfigType, img.ManifestJSON, files)
+	entry.Platform = &v1.Platform{OS: "linux", Architecture: img.Manifest.Arch.GoName()}
+	entry.Annotations = map[string]string{slotAnnotation: "image/" + string(img.Manifest.Arch)}
+	return entry, err
+}
+
+// noteOrigin remembers where a stored image can be pulled again.
+func noteOrigin(ctx context.Context, store *cache.Store, artifact Artifact, repository *registry.Repository, entry v1.Descriptor) error {
+	if len(artifact.Attachments) > 0 || !store.Has(artifact.Image.ID) {
+		return nil
+	}
+	pushed, err := blobOf(entry)
+	if err != nil {
+		return err
+	}
+	draft := *artifact.Image
+	draft.Origin = repository.NameAt(pushed.Digest)
+	_, err = image.Save(ctx, store, &draft)
+	return err
+}

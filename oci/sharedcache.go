@@ -1,0 +1,195 @@
+package oci
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/versioned"
+	"github.com/gondolin/gondolin/oci/internal/layout"
+	"github.com/gondolin/gondolin/oci/internal/registry"
+)
+
+const (
+	cacheVersion = 1
+	cacheSlot    = "cache/"
+)
+
+// cacheConfig is the config of a cache artifact. Its files are the actions'
+// blobs and the build's inputs.
+type cacheConfig struct {
+	Version int            `json:"version"`
+	Actions []cache.Action `json:"actions"`
+}
+
+// ExportCache publishes what the store has used since it was opened (see
+// [cache.Store.Used]) at ref: a reference that names its registry, else a
+// folder. It replaces the earlier export of the same scope, such as a recipe's
+// name and architecture, and keeps those of other scopes.
+func ExportCache(ctx context.Context, cfg Config, ref, scope string) error {
+	config, files, err := usedFiles(cfg.Store)
+	if err != nil {
+		return err
+	}
+	export := func(to target) error {
+		entry, err := putArtifact(ctx, cfg, to, cacheConfigType, config, files)
+		if err == nil {
+			entry.Annotations = map[string]string{slotAnnotation: cacheSlot + scope}
+			_, err = putIndex(ctx, to, []v1.Descriptor{entry})
+		}
+		return err
+	}
+	switch {
+	case !IsRegistryRef(ref):
+		err = layout.Update(ctx, folderOf(ref), func(folder *layout.Writer) error { return export(folder) })
+	case cfg.Offline:
+		err = errors.New("the network is off; leave out --offline, or give a folder")
+	default:
+		err = cfg.client().Push(ctx, ref, func(repository *registry.Repository) error { return export(repository) })
+	}
+	if err != nil {
+		return fmt.Errorf("export the cache to %s: %w", ref, err)
+	}
+	cfg.log().Info("exported the cache", "to", ref, "files", len(files))
+	return nil
+}
+
+func folderOf(ref string) string { return strings.TrimPrefix(ref, "oci:") }
+
+func usedFiles(store *cache.Store) (config []byte, files []file, err error) {
+	actions, inputs := store.Used()
+	skip, err := products(store, inputs)
+	if err != nil {
+		return nil, nil, err
+	}
+	inputs = slices.DeleteFunc(inputs, func(blob cache.Blob) bool { return skip[blob.Digest] })
+	for _, action := range actions {
+		inputs = append(inputs, action.Blobs...)
+	}
+	if len(inputs) == 0 {
+		return nil, nil, errors.New("there is no cache to export, since this store has not built anything since it was opened")
+	}
+	slices.SortFunc(inputs, func(a, b cache.Blob) int { return strings.Compare(a.Digest.Hex(), b.Digest.Hex()) })
+	for _, blob := range slices.CompactFunc(inputs, func(a, b cache.Blob) bool { return a.Digest == b.Digest }) {
+		files = append(files, file{"blob", blob})
+	}
+	config, err = json.Marshal(cacheConfig{cacheVersion, actions})
+	return config, files, err
+}
+
+// products returns the digests of images and of all that is pinned. A build
+// asks the store for those too, but they are its results and not its inputs.
+func products(store *cache.Store, used []cache.Blob) (map[cache.Digest]bool, error) {
+	images, err := image.List(store)
+	if err != nil {
+		return nil, err
+	}
+	pins, err := store.Pins("")
+	for _, summary := range images {
+		if slices.ContainsFunc(used, func(blob cache.Blob) bool { return blob.Digest == summary.ID }) {
+			pins = append(pins, cache.Pin{Digests: summary.Digests()})
+		}
+	}
+	digests := map[cache.Digest]bool{}
+	for _, pin := range pins {
+		for _, digest := range pin.Digests {
+			digests[digest] = true
+		}
+	}
+	return digests, err
+}
+
+// ImportCache brings in what [ExportCache] published at ref for a scope or, if
+// there is nothing for that one, for all scopes. Results that the store has
+// already stay. A ref that holds nothing yet is no error.
+//
+// Files are verified against their digests, but nothing can prove that a step
+// gave the result recorded for it: whoever can write to ref is trusted.
+func ImportCache(ctx context.Context, cfg Config, ref, scope string) (err error) {
+	var index *manifest
+	load := func(from source) (err error) {
+		if index, err = readRoot(ctx, from); err != nil {
+			return err
+		}
+		return importScopes(ctx, cfg, from, index, scope)
+	}
+	switch {
+	case !IsRegistryRef(ref):
+		err = layout.View(ctx, folderOf(ref), func(folder *layout.Layout) error { return load(folder) })
+	case cfg.Offline:
+		cfg.log().Warn("passing over the cache at " + ref + ", since the network is off")
+	default:
+		err = cfg.client().Pull(ctx, ref, func(repository *registry.Repository) error { return load(repository) })
+	}
+	if index == nil && errors.Is(err, fs.ErrNotExist) {
+		cfg.log().Info("there is no cache at " + ref + " yet")
+	} else if err != nil {
+		return fmt.Errorf("import the cache from %s: %w", ref, err)
+	}
+	return nil
+}
+
+func importScopes(ctx context.Context, cfg Config, from source, index *manifest, scope string) error {
+	entries := slices.DeleteFunc(slices.Clone(index.Manifests), func(entry v1.Descriptor) bool { return !strings.HasPrefix(slotOf(entry), cacheSlot) })
+	if len(entries) == 0 {
+		return errors.New("it is not a build cache; write one with --cache-to, under a tag of its own")
+	}
+	if i := slices.IndexFunc(entries, func(entry v1.Descriptor) bool { return slotOf(entry) == cacheSlot+scope }); i >= 0 {
+		entries = entries[i : i+1]
+	}
+	for _, entry := range entries {
+		m, err := readManifest(ctx, from, entry)
+		if err != nil {
+			return err
+		}
+		if err := importArtifact(ctx, cfg, from, m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func importArtifact(ctx context.Context, cfg Config, from source, m *manifest) error {
+	data, err := readConfig(ctx, from, m)
+	if err != nil {
+		return err
+	}
+	var config cacheConfig
+	if err := versioned.Decode("the cache", data, cacheVersion, &config); err != nil {
+		return err
+	}
+	// A second Store keeps what we import out of Used, or a cache that is both
+	// read and written would never shed anything.
+	importer := cfg
+	if importer.Store, err = cache.Open(cfg.Store.Dir()); err != nil {
+		return err
+	}
+	defer importer.Store.Close()
+	importer.Store.Logger = cfg.Store.Logger
+	files, err := getFiles(ctx, importer, from, m.Layers)
+	if err != nil {
+		return err
+	}
+	for _, f := range files {
+		if err := cfg.Store.Lease(f.Digest); err != nil {
+			return err
+		}
+	}
+	for _, action := range config.Actions {
+		if _, err := importer.Store.Lookup(action.Key); err == nil || action.Key.Local() {
+			continue
+		}
+		if err := importer.Store.Record(action.Key, action.Blobs...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
