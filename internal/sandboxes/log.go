@@ -1,8 +1,13 @@
 package sandboxes
 
 import (
+	"context"
+	"io"
 	"os"
 	"sync"
+	"time"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
 const maxLogSize = 4 << 20
@@ -42,3 +47,37 @@ func (l *Log) Write(p []byte) (int, error) {
 
 // Close closes the file.
 func (l *Log) Close() error { return l.file.Close() }
+
+// PrintLog writes a sandbox's log, made safe for a terminal. With follow it goes
+// on until the sandbox stops.
+func (r Registry) PrintLog(ctx context.Context, w io.Writer, ref string, follow bool) error {
+	entry, err := r.Find(ctx, ref)
+	if err != nil {
+		return err
+	}
+	file, err := os.Open(entry.LogPath())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for offset := int64(0); ; {
+		if info, err := file.Stat(); err == nil && info.Size() < offset {
+			offset = 0 // It was full.
+		}
+		text, err := io.ReadAll(io.NewSectionReader(file, offset, 2*maxLogSize))
+		if err != nil {
+			return err
+		}
+		offset += int64(len(text))
+		if _, err := io.WriteString(w, wire.Printable(string(text))); err != nil || !follow || entry.State == Stopped {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(200 * time.Millisecond):
+		}
+		entry, err = r.Find(ctx, entry.ID)
+		follow = err == nil
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -49,7 +50,9 @@ type agent struct {
 // Run is the agent as PID 1, where it returns only on failure, and one of its
 // helpers otherwise.
 func Run(args []string) error {
-	if os.Getpid() == 1 {
+	// A helper with a dot in its name may be PID 1 of a namespace: the kernel
+	// passes no such word to the real init.
+	if os.Getpid() == 1 && (len(args) == 0 || !strings.Contains(args[0], ".")) {
 		// Exiting would bury the reason under a kernel panic. QEMU ends on a restart.
 		fmt.Fprintln(os.Stderr, "gondolin agent:", runInit())
 		_ = unix.IoctlSetInt(2, unix.TCSBRK, 1) // Waits until the console has it.

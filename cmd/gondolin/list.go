@@ -1,0 +1,46 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/runtime/vm"
+)
+
+func init() { register(newListCommand) }
+
+func newListCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Aliases: []string{"ls", "ps"}, Short: "List sandboxes", Args: cobra.NoArgs}
+	all := cmd.Flags().BoolP("all", "a", false, "list stopped sandboxes too")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		infos, err := vm.List(cmd.Context(), "")
+		if err != nil {
+			return err
+		}
+		total := len(infos)
+		infos = slices.DeleteFunc(infos, func(info vm.Info) bool { return !*all && info.State == vm.Stopped })
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), infos)
+		}
+		table := newTable("ID", "NAME", "STATE", "FROM", "CREATED")
+		for _, info := range infos {
+			source := info.Source
+			if id, err := cache.ParseDigest(source); err == nil {
+				source = image.ShortID(id)
+			}
+			table.row(info.ID, cmp.Or(info.Name, "-"), string(info.State), cmp.Or(source, "-"), info.Created.Local().Format(time.DateTime))
+		}
+		if hidden := total - len(infos); hidden > 0 {
+			defer app.log.Info(fmt.Sprintf("%d more not running; --all lists them", hidden))
+		}
+		return table.print(cmd.OutOrStdout())
+	}
+	return cmd
+}

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/runtime/vm"
+)
+
+func init() { register(newRemoveCommand) }
+
+func newRemoveCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rm SANDBOX...",
+		Short: "Remove stopped sandboxes, with their disks and unapplied changes",
+		Args:  cobra.MinimumNArgs(1),
+	}
+	force := cmd.Flags().BoolP("force", "f", false, "stop a running sandbox first")
+	cmd.RunE = func(cmd *cobra.Command, refs []string) (err error) {
+		for _, ref := range refs {
+			err = errors.Join(err, removeSandbox(cmd.Context(), app, ref, *force))
+		}
+		return err
+	}
+	return cmd
+}
+
+func removeSandbox(ctx context.Context, app *app, ref string, force bool) error {
+	entry, err := app.findSandbox(ctx, ref)
+	if err == nil && force {
+		err = stopSandbox(ctx, entry.ID)
+	}
+	if err != nil {
+		return err
+	}
+	// An unnamed one is gone once it has stopped.
+	if err := vm.Remove(ctx, "", entry.ID); !errors.Is(err, vm.ErrNotFound) {
+		return err
+	}
+	return nil
+}
