@@ -1,0 +1,72 @@
+# docs/contributing.md explains each target.
+
+export CGO_ENABLED := 0
+
+GOLANGCI_VERSION := v2.15.0
+USER_CACHE := $(if $(filter Darwin,$(shell uname -s)),$(HOME)/Library/Caches,$(or $(XDG_CACHE_HOME),$(HOME)/.cache))
+GOLANGCI_LINT := $(USER_CACHE)/gondolin-tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+
+# The stock recipe that `make run` builds.
+RECIPE ?= $(if $(shell grep -sx ID=debian /etc/os-release),debian-lite,alpine-base)
+PACKAGES ?= ./...
+TESTFLAGS ?=
+BENCH ?= .
+FUZZ ?= .
+FUZZTIME ?= 30s
+
+INSTALL := sh internal/setup/install.sh
+
+.PHONY: all agents run test lint cross bench fuzz dist clean
+
+all: agents
+	go build -trimpath -tags prebuilt -o bin/gondolin ./cmd/gondolin
+
+agents:
+	@$(INSTALL) build
+	go run -C internal/guest -trimpath ./generate -agents
+
+run:
+	@$(INSTALL) run
+	@$(MAKE) --no-print-directory all
+	bin/gondolin build $(RECIPE)
+	bin/gondolin exec --image $(RECIPE) -- sh -c 'echo "Hello from Linux $$(uname -r) in a sandbox"'
+	@if [ -t 0 ] && [ -t 1 ]; then \
+		echo "Opening a shell in a new sandbox; type exit to leave."; \
+		bin/gondolin bash --image $(RECIPE) || true; \
+	fi
+
+test:
+	@$(INSTALL) test
+	go test -trimpath -timeout 40m $(TESTFLAGS) $(PACKAGES)
+
+lint: $(GOLANGCI_LINT)
+	"$(GOLANGCI_LINT)" run $(PACKAGES)
+	go vet -trimpath $(PACKAGES)
+
+$(GOLANGCI_LINT):
+	@$(INSTALL) build
+	@echo "Installing golangci-lint $(GOLANGCI_VERSION) into $(@D)"
+	GOBIN="$(@D)" go install -trimpath github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+cross:
+	GOOS=darwin GOARCH=arm64 go build -trimpath ./...
+	GOOS=linux GOARCH=arm64 go build -trimpath ./...
+
+bench:
+	@$(INSTALL) test
+	go test -trimpath -timeout 60m -run '^$$' -bench '$(BENCH)' -benchtime 1x ./internal/bench
+
+# Go fuzzes one target at a time.
+fuzz:
+	@set -e; for package in $$(go list $(PACKAGES)); do \
+		for target in $$(go test -trimpath -list '$(FUZZ)' $$package | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			go test -trimpath -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+dist: agents
+	go run -trimpath ./internal/dist $(DISTFLAGS)
+
+clean:
+	rm -rf bin dist internal/guest/prebuilt
