@@ -1,27 +1,53 @@
 package kernel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
+	"github.com/gondolin/gondolin/alpine"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/recipes"
 )
-
-var errNoAlpine = errors.New("kernels from Alpine are not supported yet; use `kernel: debian`")
 
 type alpineOrigin struct {
 	Config
 	name string
 }
 
-func (alpineOrigin) resolve(context.Context) (recipes.LockedKernel, error) {
-	return recipes.LockedKernel{}, errNoAlpine
+func (o alpineOrigin) settings() (alpine.Config, recipes.Alpine) {
+	cfg := alpine.Config{
+		Store: o.Store, Arch: o.Arch, Dir: o.Dir, Mirror: o.AlpineMirror,
+		Client: o.Client, Offline: o.Offline, Progress: o.Progress, Log: o.Log,
+	}
+	spec := *cmp.Or(o.Alpine, &recipes.Alpine{})
+	spec.Packages = nil
+	return cfg, spec
 }
 
-func (alpineOrigin) unpack(context.Context, recipes.LockedKernel, *fstree.Tree) error {
-	return errNoAlpine
+func (o alpineOrigin) resolve(ctx context.Context) (recipes.LockedKernel, error) {
+	cfg, spec := o.settings()
+	p, err := alpine.ResolvePackage(ctx, cfg, spec, o.name)
+	return recipes.LockedKernel{Origin: recipes.KernelFromAlpine, Name: p.Name, Version: p.Version, APK: &p}, err
 }
 
-func unpackAPK(context.Context, *cache.Store, cache.Blob, *fstree.Tree) error { return errNoAlpine }
+func (o alpineOrigin) unpack(ctx context.Context, lock recipes.LockedKernel, tree *fstree.Tree) error {
+	if lock.APK == nil {
+		return errors.New("the lock does not pin an Alpine package; build with --update")
+	}
+	cfg, spec := o.settings()
+	p, err := alpine.FetchPackage(ctx, cfg, spec, *lock.APK)
+	if err != nil {
+		return err
+	}
+	return tree.Unpack(ctx, p.Data.Path)
+}
+
+func unpackAPK(ctx context.Context, store *cache.Store, file cache.Blob, tree *fstree.Tree) error {
+	p, err := alpine.ReadPackage(ctx, store, file)
+	if err != nil {
+		return err
+	}
+	return tree.Unpack(ctx, p.Data.Path)
+}
