@@ -1,0 +1,43 @@
+package stepvm
+
+import (
+	"fmt"
+	"regexp"
+)
+
+// ExitError is a command that ran and failed.
+type ExitError struct {
+	// Status is the command's own, unless a Signal, in Linux's numbering, ended it.
+	Status, Signal int
+
+	wantedNetwork bool
+}
+
+func (e *ExitError) Error() string {
+	const sigkill = 9
+	switch {
+	case e.Signal == sigkill || e.Status == 128+sigkill:
+		return "it was killed, perhaps for lack of memory; give the build more with --memory"
+	case e.Signal != 0:
+		return fmt.Sprintf("it was ended by signal %d", e.Signal)
+	case e.wantedNetwork:
+		return fmt.Sprintf("exit status %d; a step has no network until it lists its hosts, as in `network: [example.com]`", e.Status)
+	}
+	return fmt.Sprintf("exit status %d", e.Status)
+}
+
+var networkFailure = regexp.MustCompile(`ould not resolve|ailure resolving|in name resolution|bad address|Network (is )?unreachable|EAI_AGAIN|temporary error \(try again`)
+
+// networkWatch notices output in which a common program misses the network.
+type networkWatch struct {
+	seen bool
+	// tail joins a message that comes in two writes.
+	tail []byte
+}
+
+func (w *networkWatch) Write(p []byte) (int, error) {
+	w.tail = append(w.tail, p...)
+	w.seen = w.seen || networkFailure.Match(w.tail)
+	w.tail = w.tail[max(0, len(w.tail)-64):]
+	return len(p), nil
+}

@@ -1,0 +1,111 @@
+package stepvm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gondolin/gondolin/build"
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/internal/fetch"
+	"github.com/gondolin/gondolin/internal/guest/wire"
+	"github.com/gondolin/gondolin/runtime/policy"
+	"github.com/gondolin/gondolin/runtime/vm"
+)
+
+// settings are those of a command that its VM has to be started with.
+type settings struct{ network, secrets []string }
+
+// A machine is a running builder.
+type machine struct {
+	sandbox  *vm.Sandbox
+	settings settings
+	// tree is what the guest's base holds.
+	tree *fstree.Tree
+}
+
+func startMachine(ctx context.Context, config Config, d *disk, s settings, network policy.Network) (*machine, error) {
+	sandbox, err := vm.Start(ctx, vm.Config{
+		Home: config.Store.Dir(), Image: d.dir, Arch: d.platform.arch,
+		Memory: config.Memory, CPUs: config.CPUs, Accel: config.Accel,
+		Network: network, Gateway: config.Gateway, Audit: config.Audit, Logger: config.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &machine{sandbox, s, d.tree}, nil
+}
+
+func (m *machine) close() error {
+	if m == nil {
+		return nil
+	}
+	return m.sandbox.Close()
+}
+
+// call makes a call whose data lane transfer serves before the reply comes.
+func call[Request, Reply any](ctx context.Context, m *machine, method wire.Method[Request, Reply], request Request, transfer func(*wire.Lane) error) (reply Reply, err error) {
+	stream, err := method.Begin(m.sandbox, request)
+	if err == nil {
+		defer stream.Close()
+		defer context.AfterFunc(ctx, stream.Close)()
+		// A guest that fails closes the stream, and its reason is in the reply.
+		if err = transfer(stream.Data()); err == nil || errors.Is(err, wire.ErrStreamClosed) {
+			transferErr := err
+			reply, err = wire.ReceiveResult[Reply](stream)
+			err = cmp.Or(err, transferErr)
+		}
+	}
+	if errors.Is(err, wire.ErrDisconnected) {
+		<-m.sandbox.Done()
+		err = m.sandbox.Err()
+	}
+	return reply, err
+}
+
+// update makes the guest's base equal to tree, which must not change afterwards.
+func (m *machine) update(ctx context.Context, tree *fstree.Tree) error {
+	_, err := call(ctx, m, wire.UpdateBase, wire.None{}, func(lane *wire.Lane) error { return tree.WriteLayer(ctx, lane, m.tree) })
+	m.tree = tree
+	return err
+}
+
+func (m *machine) run(ctx context.Context, command build.Command) error {
+	request := wire.StepRequest{
+		Args: command.Args, Env: command.Env, Dir: command.Workdir, User: command.User,
+		Clock: wire.Clock(command.Epoch.UnixNano()), Network: len(command.Network) > 0,
+	}
+	if request.Network {
+		request.Clock = wire.Clock(time.Now().UnixNano())
+	}
+	var watch networkWatch
+	exit, err := call(ctx, m, wire.RunStep, request, func(lane *wire.Lane) error {
+		_, err := io.Copy(io.MultiWriter(cmp.Or(command.Output, io.Discard), &watch), lane)
+		return err
+	})
+	if err == nil && exit != (wire.Exit{}) {
+		return &ExitError{Status: exit.Code, Signal: exit.Signal, wantedNetwork: watch.seen && !request.Network}
+	}
+	return err
+}
+
+// applyChanges applies what the last command changed to tree. Its content stays
+// in a file in dir until discard is called.
+func (m *machine) applyChanges(ctx context.Context, dir string, tree *fstree.Tree) (discard func(), _ error) {
+	file, err := os.Create(filepath.Join(dir, "changes.tar"))
+	if err != nil {
+		return nil, err
+	}
+	_, err = call(ctx, m, wire.StepChanges, wire.None{}, func(lane *wire.Lane) error {
+		_, err := io.Copy(file, fetch.Limit(lane, diskSize))
+		return err
+	})
+	if err := errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	return func() { _ = os.Remove(file.Name()) }, tree.ApplyLayer(ctx, file.Name())
+}

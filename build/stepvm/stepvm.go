@@ -1,0 +1,154 @@
+// Package stepvm runs a build's steps and package scripts in a VM, and returns
+// what each changed as a layer.
+//
+// The guest keeps a copy of the tree on a scratch disk, and runs each command on
+// a fresh overlay above it, in namespaces of its own. The host's tree is the
+// truth: before each command the guest is sent what differs from its copy. So
+// commands share a VM and a disk, and yet see what they would see alone.
+package stepvm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"reflect"
+
+	"github.com/gondolin/gondolin/build"
+	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/policy"
+	"github.com/gondolin/gondolin/runtime/vm"
+)
+
+// Config describes the VM. Only Store must be set.
+type Config struct {
+	Store *cache.Store
+	// Memory, CPUs and Accel are as in [vm.Config].
+	Memory int64
+	CPUs   int
+	Accel  vm.Accel
+
+	// Secrets are those that steps may ask for, each for its own hosts at most.
+	Secrets []policy.Secret
+	// AllowInternal lists hosts that may have private addresses, for the steps
+	// whose network allows them.
+	AllowInternal []string
+	// Gateway says how the host carries the traffic of steps that have a network.
+	Gateway vm.Gateway
+
+	Audit  audit.Sink
+	Logger *slog.Logger
+}
+
+// Runner is a [build.Runner]. It runs one command at a time, and starts no VM
+// before the first.
+type Runner struct {
+	config  Config
+	disk    *disk
+	machine *machine
+}
+
+// New returns a Runner, which must be closed.
+func New(config Config) *Runner { return &Runner{config: config} }
+
+// Close stops the VM and removes its disk.
+func (r *Runner) Close() error {
+	err := errors.Join(r.machine.close(), r.disk.remove())
+	r.machine, r.disk = nil, nil
+	return err
+}
+
+// Run implements [build.Runner]. A command that fails gives an [*ExitError].
+func (r *Runner) Run(ctx context.Context, command build.Command, layer io.Writer) error {
+	err := r.run(ctx, command, layer)
+	if _, commandFailed := errors.AsType[*ExitError](err); err != nil && !commandFailed {
+		// The guest's copy may be half updated.
+		err = errors.Join(err, r.Close())
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+func (r *Runner) run(ctx context.Context, command build.Command, layer io.Writer) error {
+	network, err := r.config.networkFor(command)
+	if err != nil {
+		return err
+	}
+	before := command.Root.Clone()
+	before.ClampTimes(command.Epoch)
+	s := &scaffold{tree: before.Clone(), epoch: command.Epoch}
+	if err := s.addMountPoints(); err != nil {
+		return err
+	}
+	if err := r.prepare(ctx, command, network, s.tree); err != nil {
+		return err
+	}
+	if len(command.Network) > 0 {
+		if err := s.addNetworkFiles(ctx, r.machine.sandbox); err != nil {
+			return fmt.Errorf("giving the step its network: %w", err)
+		}
+	}
+	if err := r.machine.update(ctx, s.tree); err != nil {
+		return fmt.Errorf("sending files to the builder's VM: %w", err)
+	}
+	if err := r.machine.run(ctx, command); err != nil {
+		return err
+	}
+
+	// Going through a tree checks the guest's layer and puts it into one form.
+	after := s.tree.Clone()
+	discard, err := r.machine.applyChanges(ctx, r.disk.dir, after)
+	if err != nil {
+		return fmt.Errorf("collecting what the command changed: %w", err)
+	}
+	defer discard()
+	if err := s.removeFrom(after); err != nil {
+		return err
+	}
+	after.ClampTimes(command.Epoch)
+	return after.WriteLayer(ctx, layer, before)
+}
+
+// prepare keeps the VM and the disk for as long as they serve.
+func (r *Runner) prepare(ctx context.Context, command build.Command, network policy.Network, tree *fstree.Tree) error {
+	// A policy lasts as long as its VM.
+	wanted := settings{command.Network, command.Secrets}
+	if r.machine != nil && !reflect.DeepEqual(r.machine.settings, wanted) {
+		if err := r.machine.close(); err != nil {
+			return err
+		}
+		r.machine = nil
+	}
+	if r.disk != nil {
+		guestHas := r.disk.tree
+		if r.machine != nil {
+			guestHas = r.machine.tree
+		}
+		changes, err := fstree.Diff(ctx, guestHas, tree)
+		if err != nil {
+			return err
+		}
+		if r.disk.platform != platformOf(command) || rewritingIsQuicker(changes, tree) {
+			if err := r.Close(); err != nil {
+				return err
+			}
+		}
+	}
+	var err error
+	if r.disk == nil {
+		if r.disk, err = writeDisk(ctx, r.config.Store, platformOf(command), tree); err != nil {
+			return fmt.Errorf("writing the builder's disk: %w", err)
+		}
+	}
+	if r.machine == nil {
+		if r.machine, err = startMachine(ctx, r.config, r.disk, wanted, network); err != nil {
+			return fmt.Errorf("starting the builder's VM: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,119 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/fxamacker/cbor/v2"
+	"golang.org/x/sys/unix"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+// The kernel hands no word with a dot to the real init, so the two cannot be confused.
+const stepHelper = "gondolin.step"
+
+func init() { helpers[stepHelper] = stepInit }
+
+// stepInit is PID 1 of a step's namespaces. When it ends, the kernel ends
+// whatever the step left running.
+func stepInit([]string) error {
+	signal.Notify(make(chan os.Signal, 1), fatalSignals...)
+	var request wire.StepRequest
+	if err := readCBOR(stepRequestPath, &request); err != nil {
+		return err
+	}
+	report, err := os.Create(stepResultPath)
+	if err != nil {
+		return err
+	}
+	var result wire.Result[wire.Exit]
+	if exit, err := superviseStep(request); err != nil {
+		result.Error = wire.NewError(err)
+	} else {
+		result.Value = &exit
+	}
+	return cbor.NewEncoder(report).Encode(result)
+}
+
+func superviseStep(request wire.StepRequest) (wire.Exit, error) {
+	if err := enterStepRoot(request.Network); err != nil {
+		return wire.Exit{}, err
+	}
+	who, err := resolveUser(request.User)
+	if err != nil {
+		return wire.Exit{}, err
+	}
+	dir := cmp.Or(request.Dir, "/")
+	if err := checkDirectory(dir, true, who); err != nil {
+		return wire.Exit{}, err
+	}
+	env := new(agent).environmentFor(who, request.Env)
+	program, err := env.lookPath(request.Args[0], dir)
+	if err != nil {
+		return wire.Exit{}, err
+	}
+	_ = unix.Fchown(1, int(who.Uid), -1) // Or the command could not open /dev/stdout again.
+	if err := setStepClock(request.Clock); err != nil {
+		return wire.Exit{}, err
+	}
+	pid, err := syscall.ForkExec(program, request.Args, &syscall.ProcAttr{
+		Dir: dir, Env: env, Files: []uintptr{0, 1, 2},
+		Sys: &syscall.SysProcAttr{Setsid: true, Credential: &who.Credential},
+	})
+	if err != nil {
+		return wire.Exit{}, fmt.Errorf("%s: %w", request.Args[0], err)
+	}
+	for {
+		var status syscall.WaitStatus
+		switch ended, err := syscall.Wait4(-1, &status, syscall.WALL, nil); {
+		case err != nil && !errors.Is(err, syscall.EINTR):
+			return wire.Exit{}, err
+		case ended != pid:
+		case status.Signaled():
+			return wire.Exit{Signal: int(status.Signal())}, nil
+		default:
+			return wire.Exit{Code: status.ExitStatus()}, nil
+		}
+	}
+}
+
+// enterStepRoot finds its mount points in the base, where the host has put them.
+func enterStepRoot(network bool) error {
+	const plain = unix.MS_NOSUID | unix.MS_NODEV
+	err := errors.Join(
+		mount("the root", "/", "", unix.MS_PRIVATE|unix.MS_REC, ""),
+		mount("proc", stepRoot+"/proc", "proc", plain|unix.MS_NOEXEC, ""),
+		mount("sysfs", stepRoot+"/sys", "sysfs", plain|unix.MS_NOEXEC|unix.MS_RDONLY, ""),
+		mount("/dev", stepRoot+"/dev", "", unix.MS_BIND|unix.MS_REC, ""),
+		mount("tmpfs", stepRoot+"/dev/shm", "tmpfs", plain, "mode=1777"),
+	)
+	if network {
+		err = errors.Join(err, mount(stateDir, stepRoot+stateDir, "", unix.MS_BIND|unix.MS_REC, ""))
+	} else {
+		err = errors.Join(err, raiseLoopback())
+	}
+	if err != nil {
+		return err
+	}
+	unix.Umask(0o022)
+	return errors.Join(os.Chdir(stepRoot), unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/"))
+}
+
+// setStepClock allows for an epoch near 1970: Linux refuses a time below its uptime.
+func setStepClock(clock wire.Clock) error {
+	var uptime unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &uptime); err != nil {
+		return err
+	}
+	_, err := setClock(context.Background(), max(clock, wire.Clock(uptime.Nano()+int64(time.Minute))))
+	return err
+}

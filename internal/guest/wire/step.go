@@ -1,0 +1,28 @@
+package wire
+
+// A builder's guest keeps the tree that is being built in [StepBase] on its
+// disk, and runs each step on an overlay above that.
+const (
+	// UpdateBase applies the OCI layer on the data lane to the base.
+	UpdateBase Method[None, None] = "step.update"
+	// RunStep runs a command on a fresh overlay, with its output on the data
+	// lane. When it replies, all that the command started has ended.
+	RunStep Method[StepRequest, Exit] = "step.run"
+	// StepChanges sends what the last step changed as an OCI layer on the data lane.
+	StepChanges Method[None, None] = "step.changes"
+)
+
+// StepBase is a directory of the builder's root disk.
+const StepBase = "/base"
+
+// StepRequest is the request of [RunStep].
+type StepRequest struct {
+	Args  []string `cbor:"args"`
+	Env   []string `cbor:"env,omitempty"`
+	Dir   string   `cbor:"dir,omitempty"`
+	User  string   `cbor:"user,omitempty"`
+	Clock Clock    `cbor:"clock"`
+	// Network shares the sandbox's network and its variables with the command.
+	// Without it the command has only a loopback interface.
+	Network bool `cbor:"network,omitempty"`
+}
