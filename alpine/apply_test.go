@@ -28,7 +28,7 @@ func (f *fixture) logScripts(watched ...string) *[]string {
 	f.onScript(func(tree *fstree.Tree, script Script) error {
 		text, err := tree.ReadFile(script.Args[0])
 		if !strings.HasSuffix(script.Name, strings.TrimPrefix(string(text), "script ")) {
-			f.Errorf("%s holds %q", script.Name, text)
+			f.t.Errorf("%s holds %q", script.Name, text)
 		}
 		seen := slices.DeleteFunc(slices.Clone(watched), func(name string) bool { _, err := tree.Lookup(name); return err != nil })
 		log = append(log, fmt.Sprint(script.Name, script.Args[1:], seen))

@@ -85,10 +85,9 @@ func unpack(ctx context.Context, store *cache.Store, p *archive.Package) (cache.
 }
 
 // fetch returns a locked package and its files. The store keeps the control
-// section and the unpacked data under the checksum. That entry is local, since
-// unpacked data from another cache could not be checked against the checksum.
+// section and the unpacked data under the checksum.
 func (c Config) fetch(ctx context.Context, spec recipes.Alpine, locked recipes.LockedAPK) (install.Package, cache.Blob, error) {
-	blobs, err := c.Store.Do(ctx, cache.NewKey("local/apk/1", locked.Checksum), func() ([]cache.Blob, error) {
+	blobs, err := c.Store.Do(ctx, cache.NewKey("apk/1", locked.Checksum), func() ([]cache.Blob, error) {
 		apk, source, err := c.obtain(ctx, spec, locked)
 		if err != nil {
 			return nil, err

@@ -43,7 +43,7 @@ func (w *fakeWeb) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // fixture is a recipe's folder with a repository in ./repo and its key.
 type fixture struct {
-	*testing.T
+	t *testing.T
 	Config
 	key  apktest.Key
 	spec recipes.Alpine
@@ -51,7 +51,7 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, packages ...pkg) *fixture {
-	f := &fixture{T: t, key: apktest.NewKey(t), web: new(fakeWeb)}
+	f := &fixture{t: t, key: apktest.NewKey(t), web: new(fakeWeb)}
 	f.Config = Config{Arch: image.AMD64, Dir: t.TempDir(), Client: &http.Client{Transport: f.web}}
 	f.emptyStore()
 	f.key.Write(t, f.Dir)
@@ -61,19 +61,19 @@ func newFixture(t *testing.T, packages ...pkg) *fixture {
 }
 
 func (f *fixture) emptyStore() {
-	store, err := cache.Open(f.TempDir())
-	must(f, err)
-	f.Cleanup(func() { must(f, store.Close()) })
+	store, err := cache.Open(f.t.TempDir())
+	must(f.t, err)
+	f.t.Cleanup(func() { must(f.t, store.Close()) })
 	f.Store = store
 }
 
 func (f *fixture) publish(dir string, packages ...pkg) {
-	apktest.Repository{Key: f.key, Packages: packages}.Write(f, f.path(dir))
+	apktest.Repository{Key: f.key, Packages: packages}.Write(f.t, f.path(dir))
 }
 
 func (f *fixture) resolve(base *fstree.Tree, world string) (recipes.LockedAlpine, error) {
 	f.spec.Packages = strings.Fields(world)
-	return Resolve(f.Context(), f.Config, f.spec, base)
+	return Resolve(f.t.Context(), f.Config, f.spec, base)
 }
 
 func (f *fixture) tryAdd(tree *fstree.Tree, world string) error {
@@ -81,12 +81,12 @@ func (f *fixture) tryAdd(tree *fstree.Tree, world string) error {
 	if err != nil {
 		return err
 	}
-	return Apply(f.Context(), f.Config, f.spec, lock, tree)
+	return Apply(f.t.Context(), f.Config, f.spec, lock, tree)
 }
 
 func (f *fixture) add(tree *fstree.Tree, world string) *fstree.Tree {
-	f.Helper()
-	must(f, f.tryAdd(tree, world))
+	f.t.Helper()
+	must(f.t, f.tryAdd(tree, world))
 	return tree
 }
 
