@@ -37,7 +37,6 @@ func platformOf(c build.Command) platform {
 type disk struct {
 	platform platform
 	dir      string
-	tree     *fstree.Tree
 }
 
 func writeDisk(ctx context.Context, store *cache.Store, p platform, tree *fstree.Tree) (*disk, error) {
@@ -45,15 +44,15 @@ func writeDisk(ctx context.Context, store *cache.Store, p platform, tree *fstree
 	if err != nil {
 		return nil, err
 	}
-	d := &disk{p, dir, tree.Clone()}
-	if err := d.write(ctx, store); err != nil {
+	d := &disk{p, dir}
+	if err := d.write(ctx, store, tree); err != nil {
 		return nil, errors.Join(err, d.remove())
 	}
 	return d, nil
 }
 
-func (d *disk) write(ctx context.Context, store *cache.Store) error {
-	rootfs, err := d.writeRoot(ctx)
+func (d *disk) write(ctx context.Context, store *cache.Store, tree *fstree.Tree) error {
+	rootfs, err := d.writeRoot(ctx, tree)
 	if err != nil {
 		return err
 	}
@@ -76,8 +75,8 @@ func (d *disk) write(ctx context.Context, store *cache.Store) error {
 	return os.WriteFile(filepath.Join(d.dir, "manifest.json"), manifest, 0o600)
 }
 
-func (d *disk) writeRoot(ctx context.Context) (cache.Blob, error) {
-	root, err := nest(d.tree, wire.StepBase)
+func (d *disk) writeRoot(ctx context.Context, tree *fstree.Tree) (cache.Blob, error) {
+	root, err := nest(tree, wire.StepBase)
 	if err != nil {
 		return cache.Blob{}, err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -13,31 +14,26 @@ import (
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/internal/guest/wire"
-	"github.com/gondolin/gondolin/runtime/policy"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
 
-// settings are those of a command that its VM has to be started with.
-type settings struct{ network, secrets []string }
-
 // A machine is a running builder.
 type machine struct {
-	sandbox  *vm.Sandbox
-	settings settings
+	sandbox *vm.Sandbox
 	// tree is what the guest's base holds.
 	tree *fstree.Tree
 }
 
-func startMachine(ctx context.Context, config Config, d *disk, s settings, network policy.Network) (*machine, error) {
+func startMachine(ctx context.Context, config Config, d *disk, tree *fstree.Tree) (*machine, error) {
 	sandbox, err := vm.Start(ctx, vm.Config{
 		Home: config.Store.Dir(), Image: d.dir, Arch: d.platform.arch,
 		Memory: config.Memory, CPUs: config.CPUs, Accel: config.Accel,
-		Network: network, Gateway: config.Gateway, Audit: config.Audit, Logger: config.Logger,
+		Gateway: config.Gateway, Audit: config.Audit, Logger: config.Logger,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &machine{sandbox, s, d.tree}, nil
+	return &machine{sandbox, tree}, nil
 }
 
 func (m *machine) close() error {
@@ -100,12 +96,18 @@ func (m *machine) applyChanges(ctx context.Context, dir string, tree *fstree.Tre
 	if err != nil {
 		return nil, err
 	}
+	defer file.Close()
 	_, err = call(ctx, m, wire.StepChanges, wire.None{}, func(lane *wire.Lane) error {
 		_, err := io.Copy(file, fetch.Limit(lane, diskSize))
 		return err
 	})
-	if err := errors.Join(err, file.Close()); err != nil {
+	if err != nil {
 		return nil, err
+	}
+	if name, err := m.sandbox.FindSecret(io.NewSectionReader(file, 0, diskSize)); err != nil {
+		return nil, err
+	} else if name != "" {
+		return nil, fmt.Errorf("a file holds the value of the secret %s, which an image must not; remove the file in the same step", name)
 	}
 	return func() { _ = os.Remove(file.Name()) }, tree.ApplyLayer(ctx, file.Name())
 }

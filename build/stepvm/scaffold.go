@@ -2,50 +2,39 @@ package stepvm
 
 import (
 	"bytes"
-	"context"
-	"fmt"
+	"errors"
 	"io/fs"
 	"path"
 	"slices"
 	"time"
 
 	"github.com/gondolin/gondolin/build/fstree"
-	"github.com/gondolin/gondolin/runtime/vm"
+	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
-const (
-	resolverPath  = "/etc/resolv.conf"
-	authorityPath = "/etc/gondolin/mitm/ca.crt"
-	// The guest's own state, which the variables of a network point into.
-	statePath = "/run/gondolin"
-)
+const resolverPath = "/etc/resolv.conf"
 
-var trustBundles = []string{"/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}
+var resolverLine = []byte("nameserver " + wire.GatewayAddress.String() + "\n")
 
-// A scaffold is what a command needs in its root and must not leave in its layer.
+// A scaffold is what a command needs in its root and must not leave in its layer:
+// mount points, and with a network a line at the top of resolv.conf.
 type scaffold struct {
-	tree      *fstree.Tree
-	epoch     time.Time
-	dirs      []string
-	additions []addition
+	tree    *fstree.Tree
+	epoch   time.Time
+	dirs    []string
+	network bool
+	// resolver is the root's own resolv.conf, if it has one.
+	resolver *fstree.Node
 }
 
-// An addition is text that was put before a file's own.
-type addition struct {
-	name string
-	text []byte
-	// created marks a file that was not there, or was the link that is kept here.
-	created bool
-	link    *fstree.Node
-}
-
-func (s *scaffold) addMountPoints() error {
-	for _, dir := range []string{"/dev", "/proc", "/sys"} {
-		if err := s.mkdir(dir, 0o755); err != nil {
-			return err
-		}
+// newScaffold leaves root as it is.
+func newScaffold(root *fstree.Tree, epoch time.Time, network bool) (*scaffold, error) {
+	s := &scaffold{tree: root.Clone(), epoch: epoch, network: network}
+	err := errors.Join(s.mkdir("/dev", 0o755), s.mkdir("/proc", 0o755), s.mkdir("/sys", 0o755), s.mkdir("/tmp", 0o777|fs.ModeSticky))
+	if network {
+		err = errors.Join(err, s.mkdir("/run/gondolin", 0o755), s.mkdir(path.Dir(wire.AuthorityPath), 0o755), s.addResolver())
 	}
-	return s.mkdir("/tmp", 0o777|fs.ModeSticky)
+	return s, err
 }
 
 func (s *scaffold) mkdir(dir string, perm fs.FileMode) error {
@@ -59,85 +48,45 @@ func (s *scaffold) mkdir(dir string, perm fs.FileMode) error {
 	return s.tree.Put(dir, &fstree.Node{Mode: fs.ModeDir | perm, ModTime: s.epoch})
 }
 
-// addNetworkFiles copies in what the sandbox has been given for its network.
-func (s *scaffold) addNetworkFiles(ctx context.Context, sandbox *vm.Sandbox) error {
-	resolver, err := sandbox.ReadFile(ctx, resolverPath)
-	if err != nil {
-		return err
+// addResolver edits the file, since a mount over it would keep a step from replacing it.
+func (s *scaffold) addResolver() error {
+	if s.resolver, _ = s.tree.Lookup(resolverPath); !s.hasResolverFile() {
+		return s.tree.Put(resolverPath, &fstree.Node{Mode: 0o644, ModTime: s.epoch, Content: fstree.Bytes(resolverLine)})
 	}
-	authority, err := sandbox.ReadFile(ctx, authorityPath)
-	if err != nil {
-		return err
-	}
-	return s.addNetwork(resolver, authority)
+	own, err := s.tree.ReadFile(resolverPath)
+	s.resolver.Content = fstree.Bytes(slices.Concat(resolverLine, own))
+	return err
 }
 
-func (s *scaffold) addNetwork(resolver, authority []byte) error {
-	texts := map[string][]byte{resolverPath: resolver, authorityPath: authority}
-	for _, bundle := range trustBundles {
-		if name, err := s.tree.RealPath(bundle); err == nil {
-			texts[name] = authority
-		}
-	}
-	for name, text := range texts {
-		if err := s.prepend(name, text); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
-		}
-	}
-	return s.mkdir(statePath, 0o755)
-}
-
-func (s *scaffold) prepend(name string, text []byte) error {
-	node, _ := s.tree.Lookup(name)
-	if node != nil && node.Mode.IsRegular() {
-		own, err := s.tree.ReadFile(name)
-		node.Content = fstree.Bytes(slices.Concat(text, own))
-		s.additions = append(s.additions, addition{name: name, text: text})
-		return err
-	}
-	if err := s.mkdir(path.Dir(name), 0o755); err != nil {
-		return err
-	}
-	s.additions = append(s.additions, addition{name: name, text: text, created: true, link: node})
-	return s.tree.Put(name, &fstree.Node{Mode: 0o644, ModTime: s.epoch, Content: fstree.Bytes(text)})
-}
+func (s *scaffold) hasResolverFile() bool { return s.resolver != nil && s.resolver.Mode.IsRegular() }
 
 // removeFrom takes the scaffold out of the tree that a command left, and keeps
-// what the command itself wrote into those files and directories.
+// what the command itself wrote into that file and those directories.
 func (s *scaffold) removeFrom(tree *fstree.Tree) error {
-	for _, a := range s.additions {
-		if err := a.removeFrom(tree); err != nil {
-			return err
-		}
-	}
+	err := s.removeResolver(tree)
 	for _, dir := range slices.Backward(s.dirs) {
-		if node, err := tree.Lookup(dir); err == nil && node.IsDir() && isEmpty(node) {
-			if err := tree.Remove(dir); err != nil {
-				return err
-			}
+		if node, missing := tree.Lookup(dir); missing == nil && node.IsDir() && isEmpty(node) {
+			err = errors.Join(err, tree.Remove(dir))
 		}
 	}
-	return nil
+	return err
 }
 
-func (a addition) removeFrom(tree *fstree.Tree) error {
-	node, _ := tree.Lookup(a.name)
-	if node == nil || !node.Mode.IsRegular() {
+func (s *scaffold) removeResolver(tree *fstree.Tree) error {
+	node, _ := tree.Lookup(resolverPath)
+	if !s.network || node == nil || !node.Mode.IsRegular() {
 		return nil
 	}
-	content, err := tree.ReadFile(a.name)
-	if err != nil {
-		return err
-	}
-	content = bytes.Replace(content, a.text, nil, 1)
+	content, err := tree.ReadFile(resolverPath)
+	content = bytes.Replace(content, resolverLine, nil, 1)
 	switch {
-	case !a.created || len(content) > 0:
+	case err != nil || s.hasResolverFile() || len(content) > 0:
 		node.Content = fstree.Bytes(content)
-		return nil
-	case a.link != nil:
-		return tree.Put(a.name, a.link)
+		return err
+	case s.resolver != nil:
+		return tree.Put(resolverPath, s.resolver)
 	}
-	return tree.Remove(a.name)
+	return tree.Remove(resolverPath)
 }
 
 func isEmpty(dir *fstree.Node) bool {

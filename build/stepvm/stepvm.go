@@ -13,12 +13,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"reflect"
 
 	"github.com/gondolin/gondolin/build"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
@@ -37,7 +37,7 @@ type Config struct {
 	// whose network allows them.
 	AllowInternal []string
 	// Gateway says how the host carries the traffic of steps that have a network.
-	Gateway vm.Gateway
+	Gateway network.Options
 
 	Audit  audit.Sink
 	Logger *slog.Logger
@@ -75,23 +75,21 @@ func (r *Runner) Run(ctx context.Context, command build.Command, layer io.Writer
 }
 
 func (r *Runner) run(ctx context.Context, command build.Command, layer io.Writer) error {
-	network, err := r.config.networkFor(command)
+	rules, err := r.config.networkFor(command)
 	if err != nil {
 		return err
 	}
 	before := command.Root.Clone()
 	before.ClampTimes(command.Epoch)
-	s := &scaffold{tree: before.Clone(), epoch: command.Epoch}
-	if err := s.addMountPoints(); err != nil {
+	s, err := newScaffold(before, command.Epoch, len(command.Network) > 0)
+	if err != nil {
 		return err
 	}
-	if err := r.prepare(ctx, command, network, s.tree); err != nil {
+	if err := r.prepare(ctx, platformOf(command), s.tree); err != nil {
 		return err
 	}
-	if len(command.Network) > 0 {
-		if err := s.addNetworkFiles(ctx, r.machine.sandbox); err != nil {
-			return fmt.Errorf("giving the step its network: %w", err)
-		}
+	if err := r.machine.sandbox.SetNetwork(ctx, rules); err != nil {
+		return err
 	}
 	if err := r.machine.update(ctx, s.tree); err != nil {
 		return fmt.Errorf("sending files to the builder's VM: %w", err)
@@ -114,41 +112,22 @@ func (r *Runner) run(ctx context.Context, command build.Command, layer io.Writer
 	return after.WriteLayer(ctx, layer, before)
 }
 
-// prepare keeps the VM and the disk for as long as they serve.
-func (r *Runner) prepare(ctx context.Context, command build.Command, network policy.Network, tree *fstree.Tree) error {
-	// A policy lasts as long as its VM.
-	wanted := settings{command.Network, command.Secrets}
-	if r.machine != nil && !reflect.DeepEqual(r.machine.settings, wanted) {
-		if err := r.machine.close(); err != nil {
+// prepare keeps the VM and its disk for as long as they serve.
+func (r *Runner) prepare(ctx context.Context, p platform, tree *fstree.Tree) (err error) {
+	if r.machine != nil {
+		changes, err := fstree.Diff(ctx, r.machine.tree, tree)
+		if err != nil || r.disk.platform == p && !rewritingIsQuicker(changes, tree) {
 			return err
 		}
-		r.machine = nil
-	}
-	if r.disk != nil {
-		guestHas := r.disk.tree
-		if r.machine != nil {
-			guestHas = r.machine.tree
-		}
-		changes, err := fstree.Diff(ctx, guestHas, tree)
-		if err != nil {
+		if err := r.Close(); err != nil {
 			return err
 		}
-		if r.disk.platform != platformOf(command) || rewritingIsQuicker(changes, tree) {
-			if err := r.Close(); err != nil {
-				return err
-			}
-		}
 	}
-	var err error
-	if r.disk == nil {
-		if r.disk, err = writeDisk(ctx, r.config.Store, platformOf(command), tree); err != nil {
-			return fmt.Errorf("writing the builder's disk: %w", err)
-		}
+	if r.disk, err = writeDisk(ctx, r.config.Store, p, tree); err != nil {
+		return fmt.Errorf("writing the builder's disk: %w", err)
 	}
-	if r.machine == nil {
-		if r.machine, err = startMachine(ctx, r.config, r.disk, wanted, network); err != nil {
-			return fmt.Errorf("starting the builder's VM: %w", err)
-		}
+	if r.machine, err = startMachine(ctx, r.config, r.disk, tree); err != nil {
+		return fmt.Errorf("starting the builder's VM: %w", err)
 	}
 	return nil
 }

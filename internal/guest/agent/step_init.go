@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path"
 	"syscall"
 	"time"
 
@@ -97,7 +98,9 @@ func enterStepRoot(network bool) error {
 		mount("tmpfs", stepRoot+"/dev/shm", "tmpfs", plain, "mode=1777"),
 	)
 	if network {
-		err = errors.Join(err, mount(stateDir, stepRoot+stateDir, "", unix.MS_BIND|unix.MS_REC, ""))
+		err = errors.Join(err,
+			mount(stateDir, stepRoot+stateDir, "", unix.MS_BIND|unix.MS_REC, ""),
+			mount(trustDir, stepRoot+path.Dir(wire.AuthorityPath), "", unix.MS_BIND, ""))
 	} else {
 		err = errors.Join(err, raiseLoopback())
 	}
