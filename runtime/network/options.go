@@ -66,6 +66,12 @@ type Options struct {
 	Dialer Dialer
 }
 
+// Validate reports every setting that no gateway could have.
+func (o Options) Validate() error {
+	_, err := o.withDefaults()
+	return err
+}
+
 // withDefaults checks the options and spells their names canonically.
 func (o Options) withDefaults() (Options, error) {
 	var faults []error
@@ -73,7 +79,7 @@ func (o Options) withDefaults() (Options, error) {
 	case "", SyntheticDNS:
 		o.DNS = SyntheticDNS
 		if len(o.DNSServers) > 0 {
-			faults = append(faults, errors.New("DNS servers are given, but synthetic DNS asks none; choose the mode trusted"))
+			faults = append(faults, errors.New("DNS servers are given, but synthetic DNS asks none; add --dns trusted"))
 		}
 	case TrustedDNS, OpenDNS:
 	default:

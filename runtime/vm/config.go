@@ -106,7 +106,7 @@ const (
 
 // Validate reports every setting that no sandbox could have. [Start] calls it.
 func (c Config) Validate() error {
-	faults := []error{c.Limits.validate(), validateEnv(c.Env), c.validateNetwork(c.Network)}
+	faults := []error{c.Limits.validate(), validateEnv(c.Env), c.validateNetwork(c.Network), c.Gateway.Validate()}
 	fault := func(format string, args ...any) { faults = append(faults, fmt.Errorf(format, args...)) }
 	if c.Memory != 0 && (c.Memory < minMemory || c.Memory > maxMemory) {
 		fault("memory of %s is out of range: give 128 MiB to 1 TiB, with a unit, as in 512M or 2G", bytesize.Format(c.Memory))
