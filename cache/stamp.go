@@ -85,6 +85,14 @@ func (s *Store) RememberFile(path string, digest Digest) {
 	}
 }
 
+// ForgetFile makes the next [Store.HashFile] of a file read it, which also finds
+// damage that the file system did not notice.
+func (s *Store) ForgetFile(path string) {
+	if path, err := filepath.Abs(path); err == nil {
+		_ = os.Remove(s.fileStamp(path))
+	}
+}
+
 func (s *Store) blobStamp(digest Digest) string { return s.path(stampsDir, digest.Hex()) }
 
 const fileStampPrefix = "file-"

@@ -25,6 +25,7 @@ type Summary struct {
 	Complete bool `json:"complete"`
 
 	digests []cache.Digest
+	rootfs  cache.Digest
 }
 
 // Digests returns the digests of the image's manifest and assets.
@@ -45,7 +46,7 @@ func Find(store *cache.Store, ref string, arch Arch) ([]Summary, error) {
 	}
 	var summaries []Summary
 	for _, id := range ids {
-		if !slices.ContainsFunc(pins, func(pin cache.Pin) bool { return pin.Name == recordPin(id) || isTagOf(pin, id) }) {
+		if !isPinned(pins, id) {
 			return nil, notFound(ref, "")
 		}
 		summaries = append(summaries, summarize(store, id, pins))
@@ -53,8 +54,8 @@ func Find(store *cache.Store, ref string, arch Arch) ([]Summary, error) {
 	return summaries, nil
 }
 
-func isTagOf(pin cache.Pin, id cache.Digest) bool {
-	return strings.HasPrefix(pin.Name, tagPinPrefix) && slices.Contains(pin.Digests, id)
+func isPinned(pins []cache.Pin, id cache.Digest) bool {
+	return slices.ContainsFunc(pins, func(pin cache.Pin) bool { return slices.Contains(pin.Digests, id) })
 }
 
 // List returns the store's images, newest first.
@@ -64,10 +65,16 @@ func List(store *cache.Store) ([]Summary, error) {
 		return nil, err
 	}
 	summaries := []Summary{}
+	listed := map[cache.Digest]bool{{}: true}
 	for _, pin := range pins {
-		hex, isRecord := strings.CutPrefix(pin.Name, recordPinPrefix)
-		if id, err := cache.ParseDigest(hex); isRecord && err == nil {
-			summaries = append(summaries, summarize(store, id, pins))
+		var id cache.Digest
+		if hex, isRecord := strings.CutPrefix(pin.Name, recordPinPrefix); isRecord {
+			id, _ = cache.ParseDigest(hex)
+		} else if strings.HasPrefix(pin.Name, tagPinPrefix) && len(pin.Digests) > 0 {
+			id = pin.Digests[0] // a removal may have raced with the tagging
+		}
+		if !listed[id] {
+			listed[id], summaries = true, append(summaries, summarize(store, id, pins))
 		}
 	}
 	slices.SortStableFunc(summaries, func(a, b Summary) int { return b.Added.Compare(a.Added) })
@@ -94,6 +101,7 @@ func summarize(store *cache.Store, id cache.Digest, pins []cache.Pin) Summary {
 		return summary
 	}
 	summary.Arch, summary.Complete, summary.digests = img.Manifest.Arch, true, img.Digests()
+	summary.rootfs = img.Manifest.Rootfs.Digest
 	for _, asset := range img.assets() {
 		summary.Size += asset.Size
 		summary.Complete = summary.Complete && store.Has(asset.Digest)

@@ -16,8 +16,6 @@ type Removal struct {
 	// Deleted is false if the image stays for other tags or for what uses it.
 	Deleted bool     `json:"deleted"`
 	UsedBy  []string `json:"usedBy,omitempty"`
-	// Digests name the image's files, which a collection may now be able to take.
-	Digests []cache.Digest `json:"-"`
 }
 
 // Remove takes away a tag, on one architecture or if arch is empty on both, and
@@ -32,7 +30,7 @@ func Remove(ctx context.Context, store *cache.Store, ref string, arch Arch, forc
 	tag, _ := ParseTag(ref)
 	var removals []Removal
 	for _, summary := range summaries {
-		removal := Removal{ID: summary.ID, Untagged: summary.Tags, UsedBy: summary.UsedBy, Digests: summary.digests}
+		removal := Removal{ID: summary.ID, Untagged: summary.Tags, UsedBy: summary.UsedBy}
 		if slices.Contains(summary.Tags, tag) {
 			removal.Untagged = []string{tag}
 		} else if len(summary.Tags) > 0 && !force {
@@ -47,6 +45,12 @@ func Remove(ctx context.Context, store *cache.Store, ref string, arch Arch, forc
 			return removals, err
 		}
 		removals = append(removals, removal)
+		if removal.Deleted {
+			// Kernel and initramfs are small and serve later builds, so they wait for gc.
+			if _, err := store.Collect(ctx, cache.Collection{Only: []cache.Digest{summary.rootfs}}); err != nil {
+				return removals, err
+			}
+		}
 	}
 	return removals, nil
 }

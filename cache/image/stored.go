@@ -141,8 +141,10 @@ func Load(store *cache.Store, id cache.Digest) (*Image, error) {
 		}
 		return &IncompleteError{ID: id, File: file, Origin: rec.Origin, Err: err}
 	}
-	if recordErr != nil && !store.Has(id) {
-		return nil, notFound(id.String(), "")
+	if recordErr != nil {
+		if pins, err := store.Pins(""); err != nil || !isPinned(pins, id) {
+			return nil, cmp.Or(err, notFound(id.String(), ""))
+		}
 	}
 	data, err := readBlob(store, id)
 	if err != nil {

@@ -68,6 +68,7 @@ writes a lock beside the recipe, and later builds follow it.
 	flags.BoolVar(&f.initConfig, "init-config", false, "print a build config in the TypeScript Gondolin's format")
 	flags.StringVar(&f.verify, "verify", "", "check the files in an output `DIR` against its manifest")
 	f.addStepFlags(flags)
+	cmd.AddCommand(newBuildCacheCommand(app))
 	cmd.MarkFlagsMutuallyExclusive("locked", "update")
 	cmd.MarkFlagsMutuallyExclusive("init-config", "verify", "dry-run", "check")
 	return cmd

@@ -47,7 +47,7 @@ func (a *app) image(ctx context.Context, ref string, arch image.Arch) (*image.Im
 		a.log.Info("building the image " + name + " for its first use")
 		return a.build(ctx, target, options)
 	}
-	return nil, err
+	return a.pullMissing(ctx, ref, arch, err)
 }
 
 // isRecipeFile keeps a file that only happens to have a tag's name, such as a

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/internal/savedmemory"
+)
+
+func init() { register(newCacheCommand) }
+
+func newCacheCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "cache", Short: "Measure, check and clean the store"}
+	cmd.AddCommand(newCacheInfoCommand(app), newCacheVerifyCommand(app), newCacheGCCommand(app))
+	return cmd
+}
+
+type storeInfo struct {
+	Dir   string `json:"dir"`
+	Bytes int64  `json:"bytes"`
+	cache.Usage
+	SavedBoots cache.Amount `json:"savedBoots"`
+}
+
+func newCacheInfoCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{Use: "info", Short: "Show where the store is and what fills it", Args: cobra.NoArgs}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		store, err := app.store()
+		if err != nil {
+			return err
+		}
+		info := storeInfo{Dir: store.Dir()}
+		if info.Usage, err = store.Usage(); err != nil {
+			return err
+		}
+		info.SavedBoots.Files, info.SavedBoots.Bytes = savedmemory.In(store).Usage()
+		info.Bytes = info.Total() + info.SavedBoots.Bytes
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), info)
+		}
+		list := newTable("KIND", "COUNT", "SIZE", "")
+		row := func(kind string, amount cache.Amount, note string) {
+			list.row(kind, strconv.Itoa(amount.Files), bytesize.Format(amount.Bytes), note)
+		}
+		row("pinned", info.Pinned, "kept for tags, snapshots and named sandboxes")
+		row("leased", info.Leased, "kept for running builds and sandboxes")
+		row("collectable", info.Collectable, "downloads, build results and untagged images")
+		row("saved boots", info.SavedBoots, "made again on the next start")
+		row("partial", info.Partial, "interrupted downloads")
+		row("damaged", info.Damaged, "set aside")
+		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s holds %s\n\n", info.Dir, bytesize.Format(info.Bytes)); err != nil {
+			return err
+		}
+		return list.print(cmd.OutOrStdout())
+	}
+	return cmd
+}
+
+func newCacheVerifyCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Check every byte in the store",
+		Long: `Check every byte in the store, and that all that is pinned is there. A damaged
+file is set aside, so that the next build or pull replaces it.`,
+		Args: cobra.NoArgs,
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		store, err := app.store()
+		if err != nil {
+			return err
+		}
+		result, err := store.Verify(cmd.Context())
+		if err != nil {
+			return err
+		}
+		list := newTable()
+		for _, fault := range result.Faults {
+			kind, holders := "damaged", ""
+			if fault.Found.IsZero() {
+				kind = "missing"
+			}
+			if len(fault.PinnedBy) > 0 {
+				holders = "needed by " + describePins(fault.PinnedBy)
+			}
+			list.row(kind, fault.Digest.String(), holders)
+		}
+		list.row(fmt.Sprintf("%d files (%s) are sound", result.Sound.Files, bytesize.Format(result.Sound.Bytes)))
+		if *asJSON {
+			err = printJSON(cmd.OutOrStdout(), result)
+		} else {
+			err = list.print(cmd.OutOrStdout())
+		}
+		if err == nil && len(result.Faults) > 0 {
+			err = fmt.Errorf("files damaged or missing: %d; build, pull or remove whatever needs them", len(result.Faults))
+		}
+		return err
+	}
+	return cmd
+}

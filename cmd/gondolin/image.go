@@ -1,0 +1,46 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/cache/image"
+)
+
+// imageCommands holds the constructor of each command below `image`.
+var imageCommands []func(*app) *cobra.Command
+
+func init() { register(newImageCommand) }
+
+func newImageCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "image",
+		Short: "Work on images",
+		Long: `Work on images.
+
+An IMAGE is a tag, an ID, a unique prefix of an ID, or an output folder. A tag
+without a version means :latest, and can hold an image for each architecture.`,
+	}
+	for _, constructor := range imageCommands {
+		cmd.AddCommand(constructor(app))
+	}
+	return cmd
+}
+
+// archFlag adds an --arch that is empty unless given.
+func archFlag(cmd *cobra.Command) *image.Arch {
+	arch := new(image.Arch)
+	cmd.Flags().Var((*archValue)(arch), "arch", "take only the image for x86_64 or aarch64")
+	return arch
+}
+
+// completeImage offers the store's tags.
+func (a *app) completeImage(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	var tags []string
+	if store, err := a.store(); err == nil {
+		summaries, _ := image.List(store)
+		for _, summary := range summaries {
+			tags = append(tags, summary.Tags...)
+		}
+	}
+	return tags, cobra.ShellCompDirectiveNoFileComp
+}
