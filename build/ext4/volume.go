@@ -1,7 +1,6 @@
 package ext4
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -21,24 +20,27 @@ func damaged(format string, args ...any) error {
 	return fmt.Errorf("damaged ext4 file system: "+format, args...)
 }
 
-// Label checks that disk starts with an ext4 file system that [Read] can read,
-// and returns its label.
-func Label(disk io.ReaderAt) (string, error) {
-	v, err := openVolume(disk)
-	if err != nil {
-		return "", err
+// Recognize returns an error unless disk starts with the superblock of an ext4
+// file system. Linux can mount some that [Read] cannot read.
+func Recognize(disk io.ReaderAt) error {
+	_, err := readSuperblock(disk)
+	return err
+}
+
+func readSuperblock(disk io.ReaderAt) (s superblock, err error) {
+	err = binary.Read(io.NewSectionReader(disk, superblockOffset, superblockSize), le, &s)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || err == nil && s.Magic != superblockMagic {
+		err = errors.New("not an ext4 file system")
 	}
-	label, _, _ := bytes.Cut(v.super.Label[:], []byte{0})
-	return string(label), nil
+	return s, err
 }
 
 func openVolume(disk io.ReaderAt) (*volume, error) {
-	v := &volume{disk: disk, descriptorSize: 32, tables: map[int64]int64{}}
-	s := &v.super
-	err := binary.Read(io.NewSectionReader(disk, superblockOffset, superblockSize), le, s)
-	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+	s, err := readSuperblock(disk)
+	if err != nil {
 		return nil, err
 	}
+	v := &volume{disk: disk, super: s, descriptorSize: 32, tables: map[int64]int64{}}
 	v.blockSize, v.blocks = 1024<<min(s.LogBlockSize, 16), int64(s.BlocksLow)
 	if s.Incompat&incompat64Bit != 0 {
 		v.descriptorSize, v.blocks = int64(s.DescriptorSize), v.blocks|int64(s.BlocksHigh&0xffff)<<32
@@ -46,8 +48,6 @@ func openVolume(disk io.ReaderAt) (*volume, error) {
 	const readable = incompatFileType | incompatMetaGroups | incompatExtents | incompat64Bit |
 		incompatFlexGroups | incompatChecksumSeed | incompatLargeDirs
 	switch {
-	case s.Magic != superblockMagic || s.Incompat&incompatExtents == 0:
-		return nil, errors.New("not an ext4 file system")
 	case s.Incompat&incompatRecover != 0:
 		return nil, errors.New("the ext4 file system was not unmounted and its journal must be replayed; run e2fsck on it")
 	case s.Incompat&^readable != 0 || s.ROCompat&roCompatBigAlloc != 0:
