@@ -79,6 +79,9 @@ func (t *Tree) resolve(name string, policy missing) (trail, error) {
 		case next.node == nil && policy == fail:
 			return nil, syscall.ENOENT
 		case next.node == nil, policy == replace && !next.node.IsDir() && next.layer != t.layer:
+			if policy == replace && strings.HasPrefix(part, whiteoutPrefix) {
+				return nil, fmt.Errorf("a link leads through %q, which is named like a whiteout", part)
+			}
 			next.node = newDir(0o755)
 			if err := t.attach(tr, part, next.node); err != nil {
 				return nil, err

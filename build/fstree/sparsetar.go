@@ -50,6 +50,10 @@ func sparseSpans(header *tar.Header, headers *io.SectionReader, data int64) ([]S
 	if len(raw) < tarBlock {
 		return nil, errSparseMap
 	}
+	stored := tarNumber(raw[124:136])
+	if size, ok := header.PAXRecords["size"]; ok {
+		stored, _ = strconv.ParseInt(size, 10, 64) // archive/tar has parsed it
+	}
 	var numbers []int64
 	switch {
 	case header.Typeflag == tar.TypeGNUSparse:
@@ -59,7 +63,7 @@ func sparseSpans(header *tar.Header, headers *io.SectionReader, data int64) ([]S
 		if len(numbers) == 0 || numbers[0] < 0 || numbers[0] > int64(len(numbers)-1)/2 {
 			return nil, errSparseMap
 		}
-		numbers = numbers[1 : 1+2*numbers[0]]
+		numbers, stored = numbers[1:1+2*numbers[0]], stored-int64(len(raw)-tarBlock)
 	default:
 		numbers = decimals(header.PAXRecords["GNU.sparse.map"], ",")
 	}
@@ -72,7 +76,10 @@ func sparseSpans(header *tar.Header, headers *io.SectionReader, data int64) ([]S
 		if length > 0 {
 			spans = append(spans, Span{Offset: offset, Length: length, Source: data})
 		}
-		end, data = offset+length, data+length
+		end, data, stored = offset+length, data+length, stored-length
+	}
+	if stored != 0 { // the map would take in the next member's bytes
+		return nil, errSparseMap
 	}
 	return spans, nil
 }
