@@ -120,7 +120,7 @@ func withPayload(t testing.TB) []byte {
 
 // Snapshots are kept for years, so their container must not drift.
 func TestFormatIsFrozen(t *testing.T) {
-	const want = "GOLD"
+	const want = "e98925001cce8f7a5699d010bcb3f676cafb0d1c997e1740b28e99601f5b1265"
 	if got := fmt.Sprintf("%x", sha256.Sum256(withPayload(t))); got != want {
 		t.Errorf("digest %s, want %s", got, want)
 	}

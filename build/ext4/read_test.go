@@ -55,8 +55,12 @@ func TestReadsThroughQcow2(t *testing.T) {
 }
 
 func TestReadRefusals(t *testing.T) {
+	for _, size := range []int{0, 1500, 1 << 20} {
+		if err := Recognize(bytes.NewReader(make([]byte, size))); err == nil || !strings.Contains(err.Error(), "not an ext4") {
+			t.Errorf("%d zeros: got %v", size, err)
+		}
+	}
 	for want, request := range map[string]string{
-		"not an ext4":           "ssv magic 0",
 		"must be replayed":      "feature needs_recovery",
 		"cannot be read here (": "feature inline_data",
 		"impossible sizes":      "ssv inodes_per_group 0",
