@@ -15,6 +15,7 @@ import (
 	"github.com/gondolin/gondolin/alpine"
 	"github.com/gondolin/gondolin/build"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/imageimport"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -151,6 +152,13 @@ func (f *buildFlags) printPlan(ctx context.Context, app *app, target *build.Targ
 func verifyFolder(ctx context.Context, app *app, dir string, stdout io.Writer) error {
 	store, err := app.store()
 	if err != nil {
+		return err
+	}
+	if imageimport.IsAssetFolder(dir) {
+		buildID, err := imageimport.VerifyAssets(ctx, store, dir)
+		if err == nil {
+			_, err = fmt.Fprintln(stdout, buildID)
+		}
 		return err
 	}
 	// An absolute path cannot be mistaken for a tag.

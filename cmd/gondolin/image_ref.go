@@ -35,7 +35,7 @@ func (a *app) image(ctx context.Context, ref string, arch image.Arch) (*image.Im
 		return a.build(ctx, target, options)
 	}
 
-	img, err := image.Resolve(ctx, store, ref, arch)
+	img, err := a.storedImage(ctx, ref, arch)
 	if _, incomplete := errors.AsType[*image.IncompleteError](err); !incomplete && !errors.Is(err, image.ErrNotFound) {
 		return img, err
 	}

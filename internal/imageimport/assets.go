@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/gondolin/gondolin/build/ext4"
@@ -15,7 +14,6 @@ import (
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/initramfs"
 	"github.com/gondolin/gondolin/internal/debian"
-	"github.com/gondolin/gondolin/internal/document"
 	"github.com/gondolin/gondolin/internal/guest"
 	"github.com/gondolin/gondolin/kernel"
 	"github.com/gondolin/gondolin/qcow"
@@ -25,15 +23,7 @@ import (
 // importAssets makes an image of an asset folder's root. Its own initramfs
 // speaks another protocol, so the root boots under our kernel and agent.
 func importAssets(ctx context.Context, cfg Config, dir string) (Imported, error) {
-	doc, err := document.Read(filepath.Join(dir, manifestName))
-	if err != nil {
-		return Imported{}, err
-	}
-	assets, err := parseManifest(doc)
-	if err != nil {
-		return Imported{}, err
-	}
-	root, err := assets.verify(ctx, cfg.Store, dir)
+	assets, root, err := readAssets(ctx, cfg.Store, dir)
 	if err != nil {
 		return Imported{}, err
 	}

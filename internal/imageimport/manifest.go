@@ -65,6 +65,28 @@ func IsAssetFolder(dir string) bool {
 	return err == nil && (doc.Has("buildId") || doc.Has("checksums"))
 }
 
+// VerifyAssets checks an asset folder without importing it, and returns its
+// build ID.
+func VerifyAssets(ctx context.Context, store *cache.Store, dir string) (buildID string, err error) {
+	assets, _, err := readAssets(ctx, store, dir)
+	if err != nil {
+		return "", err
+	}
+	return assets.buildID(), nil
+}
+
+func readAssets(ctx context.Context, store *cache.Store, dir string) (assets *assetManifest, root cache.Blob, err error) {
+	doc, err := document.Read(filepath.Join(dir, manifestName))
+	if err != nil {
+		return nil, root, err
+	}
+	if assets, err = parseManifest(doc); err != nil {
+		return nil, root, err
+	}
+	root, err = assets.verify(ctx, store, dir)
+	return assets, root, err
+}
+
 func parseManifest(doc *document.Document) (*assetManifest, error) {
 	m := &assetManifest{}
 	doc.DecodeLenient(m)
