@@ -20,6 +20,10 @@ const (
 	RemoveAll Method[Path, None] = "file.remove"
 	// Rename moves a file.
 	Rename Method[RenameRequest, None] = "file.rename"
+	// CopyIn takes a transfer stream from the data lane, and replies once it is written.
+	CopyIn Method[CopyRequest, None] = "file.copy-in"
+	// CopyOut is ReadFile for a transfer stream of a file or a tree.
+	CopyOut Method[Path, None] = "file.copy-out"
 )
 
 // Path is a path in the guest.
@@ -43,4 +47,10 @@ type FileInfo struct {
 	Size     int64       `cbor:"size,omitempty"`
 	Mode     fs.FileMode `cbor:"mode"`
 	Modified Clock       `cbor:"modified,omitempty"`
+}
+
+// CopyRequest is the request of [CopyIn].
+type CopyRequest struct {
+	Path Path   `cbor:"path"`
+	Base string `cbor:"base"`
 }

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/runtime/vm"
+)
+
+func init() { register(newCopyCommand) }
+
+func newCopyCommand(*app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "cp SOURCE DEST",
+		Short: "Copy a file or folder into or out of a running sandbox",
+		Long: `Copy a file or folder into or out of a running sandbox; one side is SANDBOX:PATH.
+As with cp -R, the copy goes into DEST if that is a folder and becomes DEST
+otherwise, and FOLDER/. stands for a folder's contents. Write ./ before a host
+path that holds a colon.`,
+		Example: "  gondolin cp ./src work:/app\n  gondolin cp work:/app/report.html .",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			from, source := splitGuestPath(args[0])
+			to, dest := splitGuestPath(args[1])
+			if (from == "") == (to == "") {
+				return usageErrorf("exactly one side must be SANDBOX:PATH, as in: gondolin cp ./file work:/tmp")
+			}
+			sandbox, err := vm.Connect(cmd.Context(), "", from+to)
+			if err != nil {
+				return err
+			}
+			defer sandbox.Close()
+			if from != "" {
+				return sandbox.CopyOut(cmd.Context(), source, dest)
+			}
+			return sandbox.CopyIn(cmd.Context(), source, dest)
+		},
+	}
+}
+
+// splitGuestPath returns no sandbox for a path on the host.
+func splitGuestPath(arg string) (sandbox, path string) {
+	sandbox, path, found := strings.Cut(arg, ":")
+	if !found || sandbox == "" || strings.Contains(sandbox, "/") {
+		return "", arg
+	}
+	return sandbox, path
+}

@@ -1,0 +1,107 @@
+// Package doctor says what works on this host, and how to mend the rest.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/runtime/internal/qemu"
+)
+
+const (
+	minQEMUMajor = 7
+	minFreeSpace = 2 * bytesize.GiB
+)
+
+// Status grades a finding.
+type Status string
+
+// A Warning costs speed or one feature. With a Failure no sandbox starts.
+const (
+	OK      Status = "ok"
+	Warning Status = "warning"
+	Failure Status = "failure"
+)
+
+// Finding is the result of one check.
+type Finding struct {
+	Check  string `json:"check"`
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// Examine checks all that running a sandbox needs, short of booting one. An empty
+// home means [cache.DefaultDir].
+func Examine(ctx context.Context, home string) []Finding {
+	foreign := image.ARM64
+	if image.HostArch() == image.ARM64 {
+		foreign = image.AMD64
+	}
+	return []Finding{checkQEMU(ctx, image.HostArch(), Failure), checkQEMU(ctx, foreign, Warning), checkAccelerator(), checkHome(home)}
+}
+
+func checkQEMU(ctx context.Context, arch image.Arch, ifBad Status) Finding {
+	finding := Finding{Check: "QEMU for " + string(arch), Status: ifBad, Remedy: qemu.InstallCommand(arch)}
+	program, err := qemu.Find(arch)
+	if err != nil {
+		finding.Detail = "not on the PATH"
+		return finding
+	}
+	version, err := qemu.Version(ctx, program)
+	var major int
+	if err == nil {
+		_, err = fmt.Sscanf(version, "%d", &major)
+	}
+	if err != nil {
+		finding.Detail = err.Error()
+		return finding
+	}
+	finding.Detail = fmt.Sprintf("%s, version %s", program, version)
+	if major < minQEMUMajor {
+		finding.Status, finding.Detail = Warning, fmt.Sprintf("%s; versions before %d are untested", finding.Detail, minQEMUMajor)
+		return finding
+	}
+	finding.Status, finding.Remedy = OK, ""
+	return finding
+}
+
+func checkAccelerator() Finding {
+	finding := Finding{Check: "accelerator", Status: OK, Detail: string(qemu.Native)}
+	if unusable := qemu.Native.Check(image.HostArch()); unusable != nil {
+		finding.Status, finding.Remedy = Warning, unusable.Remedy
+		finding.Detail = fmt.Sprintf("%s is not usable (%s), so guests are emulated with tcg", qemu.Native, unusable.Reason)
+	}
+	return finding
+}
+
+func checkHome(home string) Finding {
+	finding := Finding{Check: "home", Status: Failure, Remedy: "export GONDOLIN_HOME=FOLDER, naming one that you can write"}
+	store, err := cache.Open(home)
+	if err != nil {
+		finding.Detail = err.Error()
+		return finding
+	}
+	defer store.Close()
+	var space unix.Statfs_t
+	scratch, err := store.TempDir()
+	if err == nil {
+		err = os.NewSyscallError("statfs", unix.Statfs(scratch, &space))
+	}
+	if err != nil {
+		finding.Detail = err.Error()
+		return finding
+	}
+	free := int64(space.Bavail * uint64(space.Bsize))
+	finding.Status, finding.Remedy, finding.Detail = OK, "", fmt.Sprintf("%s, %s free", store.Dir(), bytesize.Format(free))
+	if free < minFreeSpace {
+		finding.Status, finding.Remedy = Warning, "gondolin cache gc"
+	}
+	return finding
+}
