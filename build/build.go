@@ -16,6 +16,7 @@ import (
 	"github.com/gondolin/gondolin/initramfs"
 	"github.com/gondolin/gondolin/internal/guest"
 	"github.com/gondolin/gondolin/kernel"
+	"github.com/gondolin/gondolin/oci"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -27,7 +28,7 @@ func (t *Target) Build(ctx context.Context, cfg Config) (*image.Image, error) {
 }
 
 func (t *Target) build(ctx context.Context, cfg Config) (*image.Image, error) {
-	cfg.Uncopied = append(slices.Clip(cfg.Uncopied), cfg.Store.Dir(), t.LockPath)
+	cfg.Uncopied = slices.Concat(cfg.Uncopied, cfg.CacheFrom, cfg.CacheTo, []string{t.LockPath})
 	j, err := newJob(cfg, t.Recipe, "")
 	if err != nil {
 		return nil, err
@@ -35,6 +36,9 @@ func (t *Target) build(ctx context.Context, cfg Config) (*image.Image, error) {
 	// Reading the host's files first reports a wrong path before any download.
 	steps, err := j.planSteps(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if err := j.shareCache(ctx, oci.ImportCache, j.CacheFrom); err != nil {
 		return nil, err
 	}
 	lock, changed, err := t.resolve(ctx, cfg, []image.Arch{j.Arch}, false)
@@ -48,13 +52,31 @@ func (t *Target) build(ctx context.Context, cfg Config) (*image.Image, error) {
 			return nil, err
 		}
 	}
+	img, err := j.buildLocked(ctx, lock, steps)
+	if err != nil {
+		return nil, err
+	}
+	return img, j.shareCache(ctx, oci.ExportCache, j.CacheTo)
+}
+
+// shareCache gives each recipe and architecture a place of its own in a cache.
+func (j job) shareCache(ctx context.Context, move func(context.Context, oci.Config, string, string) error, refs []string) error {
+	for _, ref := range refs {
+		if err := move(ctx, j.ociConfig(), ref, j.recipe.Name+"/"+string(j.Arch)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j job) buildLocked(ctx context.Context, lock *recipes.Lock, steps []step) (*image.Image, error) {
 	b := &builder{job: j, inputs: lock.Architectures[j.Arch], steps: steps}
 	draft, err := b.build(ctx)
 	if err != nil {
 		return nil, err
 	}
-	draft.Recipe, draft.Lock = t.Recipe.JSON(), lock.JSON()
-	return image.Save(ctx, cfg.Store, draft)
+	draft.Recipe, draft.Lock = j.recipe.JSON(), lock.JSON()
+	return image.Save(ctx, j.Store, draft)
 }
 
 // builder makes one image out of locked inputs.

@@ -37,6 +37,10 @@ type Config struct {
 	// Check runs every step once more, and fails if one gives another result.
 	Check bool
 
+	// CacheFrom and CacheTo are registry references or folders that carry inputs
+	// and the results of steps between stores. Whoever can write there is trusted.
+	CacheFrom, CacheTo []string
+
 	// Epoch, as SOURCE_DATE_EPOCH gives it, goes into the lock whenever the root's
 	// inputs are resolved. Default: the newest input's build time.
 	Epoch time.Time

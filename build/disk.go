@@ -24,32 +24,57 @@ type disk struct {
 	file     cache.Blob
 	Size     int64       `json:"size"`
 	Packages []installed `json:"packages"`
+	// State is that of the root that the disk was written from.
+	State cache.Digest `json:"state"`
 }
 
 // disk returns the root disk, reading no layer if the store has it.
 func (b *builder) disk(ctx context.Context) (disk, error) {
-	blobs, err := b.memoize(ctx, b.diskKey(), func() ([]cache.Blob, error) { return b.makeDisk(ctx) })
+	root := &root{builder: b}
+	write := func() ([]cache.Blob, error) {
+		if root.tree == nil {
+			if err := root.assemble(ctx); err != nil {
+				return nil, err
+			}
+		}
+		return b.storeDisk(ctx, root)
+	}
+	d, err := readDisk(b.memoize(ctx, b.diskKey(), write))
+	if err == nil && len(b.CacheTo) > 0 && root.tree == nil {
+		// A shared cache gets what this build has used, so use every input. If a
+		// step has been run anew since the disk was written, the disk must follow.
+		if err = root.assemble(ctx); err == nil && root.state != d.State {
+			d, err = readDisk(b.redo(b.diskKey(), write))
+		}
+	}
+	if err == nil && b.Check {
+		err = b.check(ctx, d.file.Digest)
+	}
+	return d, err
+}
+
+func readDisk(blobs []cache.Blob, err error) (disk, error) {
 	if err != nil {
 		return disk{}, err
-	}
-	if b.Check {
-		if err := b.check(ctx, blobs[0].Digest); err != nil {
-			return disk{}, err
-		}
 	}
 	facts, err := blobs[1].Bytes()
 	if err != nil {
 		return disk{}, err
 	}
 	d := disk{file: blobs[0]}
-	return d, json.Unmarshal(facts, &d)
+	err = json.Unmarshal(facts, &d)
+	return d, err
 }
 
 // memoize is [cache.Store.Do], except that NoCache replaces an earlier result.
 func (j job) memoize(ctx context.Context, key cache.ActionKey, work func() ([]cache.Blob, error)) ([]cache.Blob, error) {
-	if !j.NoCache {
-		return j.Store.Do(ctx, key, work)
+	if j.NoCache {
+		return j.redo(key, work)
 	}
+	return j.Store.Do(ctx, key, work)
+}
+
+func (j job) redo(key cache.ActionKey, work func() ([]cache.Blob, error)) ([]cache.Blob, error) {
 	blobs, err := work()
 	if err != nil {
 		return nil, err
@@ -103,11 +128,7 @@ func (b *builder) seed() cache.Digest {
 	return digestOf(string(b.Arch), b.inputs.Epoch, asList(words), b.recipe.User, b.user(), b.workdir())
 }
 
-func (b *builder) makeDisk(ctx context.Context) ([]cache.Blob, error) {
-	root := &root{builder: b}
-	if err := root.assemble(ctx); err != nil {
-		return nil, err
-	}
+func (b *builder) storeDisk(ctx context.Context, root *root) ([]cache.Blob, error) {
 	b.notef("writing the disk")
 	file, err := b.Store.Create()
 	if err != nil {
@@ -117,7 +138,7 @@ func (b *builder) makeDisk(ctx context.Context) ([]cache.Blob, error) {
 	if err := b.writeDisk(ctx, file, root.tree); err != nil {
 		return nil, err
 	}
-	d := disk{Packages: b.installedPackages(root.tree)}
+	d := disk{State: root.state, Packages: b.installedPackages(root.tree)}
 	if d.file, err = file.Commit(); err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -87,22 +88,9 @@ func (f hostFile) pack(ctx context.Context, archive *tar.Writer, buffer []byte) 
 		return fmt.Errorf("%w; make it readable, or list it under exclude", err)
 	}
 	defer content.Close()
-	n, err := io.CopyBuffer(archive, contextReader{ctx, content}, buffer)
+	n, err := io.CopyBuffer(archive, fetch.Cancellable(ctx, content), buffer)
 	if errors.Is(err, tar.ErrWriteTooLong) || err == nil && n != f.stat.Size {
 		return fmt.Errorf("%s changed while it was read; build again once it is complete, or list it under exclude", f.path)
 	}
 	return err
-}
-
-// contextReader lets a signal stop the reading of a large file.
-type contextReader struct {
-	ctx context.Context
-	io.Reader
-}
-
-func (r contextReader) Read(p []byte) (int, error) {
-	if err := r.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return r.Reader.Read(p)
 }

@@ -69,7 +69,7 @@ func (j job) listSource(ctx context.Context, spec recipes.Copy) (*listing, error
 		return nil, fmt.Errorf("%s is neither a regular file nor a folder", source.path)
 	}
 	l := &listing{isFolder: true, ignore: ignore}
-	for _, name := range j.Uncopied {
+	for _, name := range append([]string{j.Store.Dir()}, j.Uncopied...) {
 		if file := (hostFile{path: name}); unix.Stat(name, &file.stat) == nil {
 			l.uncopied = append(l.uncopied, file)
 		}

@@ -62,11 +62,13 @@ func asSet(words []string) []string {
 	return asList(slices.Compact(slices.Sorted(slices.Values(words))))
 }
 
-// digestOf hashes values by their JSON, which this package's types always have.
-func digestOf(values ...any) cache.Digest {
+func digestOf(values ...any) cache.Digest { return cache.DigestOf(encodeJSON(values...)) }
+
+// encodeJSON takes only types that JSON can always hold.
+func encodeJSON(values ...any) []byte {
 	text, err := json.Marshal(values)
 	if err != nil {
 		panic(err)
 	}
-	return cache.DigestOf(text)
+	return text
 }

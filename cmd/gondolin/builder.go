@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/gondolin/gondolin/alpine"
 	"github.com/gondolin/gondolin/build"
+	"github.com/gondolin/gondolin/build/stepvm"
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/bytesize"
 	"github.com/gondolin/gondolin/oci"
@@ -27,7 +29,9 @@ type buildOptions struct {
 	cpus   int
 }
 
-func (o *buildOptions) addStepFlags(flags *pflag.FlagSet) {
+// addFlags adds the flags of every command that may run steps.
+func (o *buildOptions) addFlags(flags *pflag.FlagSet) {
+	flags.StringArrayVar(&o.CacheFrom, "cache-from", nil, "take inputs and steps from the `REF` that --cache-to wrote")
 	flags.Var(&o.memory, "memory", "memory of the VM that runs steps (default 1GiB)")
 	flags.IntVar(&o.cpus, "cpus", 0, "processors of the VM that runs steps (default 2)")
 }
@@ -55,7 +59,7 @@ func (a *app) build(ctx context.Context, target *build.Target, options buildOpti
 			return nil, target.Recipe.Locate(recipes.At("name", err))
 		}
 	}
-	img, err := a.buildUntagged(ctx, target, options)
+	img, err := a.withRunner(options, func(cfg build.Config) (*image.Image, error) { return target.Build(ctx, cfg) })
 	if err != nil {
 		return nil, err
 	}
@@ -67,12 +71,24 @@ func (a *app) build(ctx context.Context, target *build.Target, options buildOpti
 	return img, nil
 }
 
-func (a *app) buildUntagged(ctx context.Context, target *build.Target, options buildOptions) (*image.Image, error) {
+// withRunner calls work with complete settings, and a VM for steps that starts
+// only if one has to run.
+func (a *app) withRunner(options buildOptions, work func(build.Config) (*image.Image, error)) (*image.Image, error) {
 	cfg, err := a.buildConfig(options.Config)
 	if err != nil {
 		return nil, err
 	}
-	img, err := target.Build(ctx, cfg)
+	runner := stepvm.New(stepvm.Config{
+		Store: cfg.Store, Memory: int64(options.memory), CPUs: options.cpus, Accel: defaultAccel(), Logger: a.log,
+	})
+	cfg.Runner = runner
+	if a.level.Level() <= slog.LevelInfo {
+		cfg.Runner = shownRunner{runner, a.stderr}
+	}
+	img, err := work(cfg)
+	if closeErr := runner.Close(); closeErr != nil {
+		a.log.Warn("stopping the builder's VM: " + closeErr.Error())
+	}
 	if errors.Is(err, alpine.ErrUnreachable) {
 		err = fmt.Errorf("%w\nName another mirror with alpine.mirror in a recipe or with GONDOLIN_ALPINE_MIRROR, or use another image, such as --image debian-lite", err)
 	}

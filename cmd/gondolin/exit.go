@@ -85,11 +85,9 @@ func withSignals(parent context.Context) (context.Context, func()) {
 		}
 	}
 	go func() {
-		select {
-		case first := <-signals:
-			cancel(interrupted{first.(syscall.Signal)})
+		if first, ok := nextSignal(signals, ctx.Done()).(syscall.Signal); ok {
+			cancel(interrupted{first})
 			os.Exit(statusSignal + int((<-signals).(syscall.Signal)))
-		case <-ctx.Done():
 		}
 	}()
 	return ctx, func() {
