@@ -125,7 +125,7 @@ func (b *builder) seed() cache.Digest {
 	for _, s := range b.steps {
 		words = append(words, b.stepDigest(s).String())
 	}
-	return digestOf(string(b.Arch), b.inputs.Epoch, asList(words), b.recipe.User, b.user(), b.workdir())
+	return digestOf(b.inputs.Epoch, asList(words), b.recipe.User, b.user(), b.workdir())
 }
 
 func (b *builder) storeDisk(ctx context.Context, root *root) ([]cache.Blob, error) {
