@@ -150,7 +150,7 @@ func (r *root) execute(ctx context.Context, command Command) (cache.Blob, error)
 	}
 	defer layer.Close()
 	if err := r.Runner.Run(ctx, command, layer); err != nil {
-		return cache.Blob{}, err
+		return cache.Blob{}, fmt.Errorf("%s: %w", command.Name, err)
 	}
 	return layer.Commit()
 }

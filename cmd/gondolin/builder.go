@@ -25,8 +25,9 @@ import (
 // value serves a command that builds an image on its way to something else.
 type buildOptions struct {
 	build.Config
-	memory bytesize.Size
-	cpus   int
+	memory   bytesize.Size
+	cpus     int
+	upstream upstreamFlags
 }
 
 // addFlags adds the flags of every command that may run steps.
@@ -34,6 +35,9 @@ func (o *buildOptions) addFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&o.CacheFrom, "cache-from", nil, "take inputs and steps from the `REF` that --cache-to wrote")
 	flags.Var(&o.memory, "memory", "memory of the VM that runs steps (default 1GiB)")
 	flags.IntVar(&o.cpus, "cpus", 0, "processors of the VM that runs steps (default 2)")
+	o.upstream.register(flags)
+	flags.Lookup("allow-internal-host").Usage = "let a host in a step's network have a loopback or private address"
+	flags.Lookup("host-secret").Usage = "grant the host's $NAME to the steps that ask for it, as `NAME@HOST[,HOST…][=VALUE]`"
 }
 
 // buildConfig completes a build's settings from the environment.
@@ -78,13 +82,18 @@ func (a *app) withRunner(options buildOptions, work func(build.Config) (*image.I
 	if err != nil {
 		return nil, err
 	}
-	runner := stepvm.New(stepvm.Config{
-		Store: cfg.Store, Memory: int64(options.memory), CPUs: options.cpus, Accel: defaultAccel(), Logger: a.log,
-	})
-	cfg.Runner = runner
-	if a.level.Level() <= slog.LevelInfo {
-		cfg.Runner = shownRunner{runner, a.stderr}
+	machine := stepvm.Config{
+		Store: cfg.Store, Memory: int64(options.memory), CPUs: options.cpus, Accel: defaultAccel(),
+		AllowInternal: options.upstream.internal, Audit: warnOfRefusals(a.log), Logger: a.log,
 	}
+	if machine.Secrets, err = options.upstream.secrets(); err != nil {
+		return nil, err
+	}
+	if machine.Gateway, err = options.upstream.options(); err != nil {
+		return nil, err
+	}
+	runner := stepvm.New(machine)
+	cfg.Runner = shownRunner{runner, a.stderr, a.level.Level() > slog.LevelInfo}
 	img, err := work(cfg)
 	if closeErr := runner.Close(); closeErr != nil {
 		a.log.Warn("stopping the builder's VM: " + closeErr.Error())

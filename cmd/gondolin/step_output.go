@@ -3,7 +3,9 @@ package main
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
+	"log/slog"
 	"strings"
 	"sync"
 	"unicode"
@@ -11,28 +13,63 @@ import (
 	"github.com/acarl005/stripansi"
 
 	"github.com/gondolin/gondolin/build"
+	"github.com/gondolin/gondolin/runtime/audit"
 )
 
-// maxOutputLine bounds what a step that never ends its line makes us hold.
-const maxOutputLine = 16 << 10
+// These bound what a step can make us hold.
+const (
+	maxOutputLine = 16 << 10
+	maxHeldLines  = 20
+	maxRefusals   = 20
+)
 
 // shownRunner streams what each step prints.
 type shownRunner struct {
 	build.Runner
 	out io.Writer
+	// quiet shows only the last lines, and only of a step that fails.
+	quiet bool
 }
 
 func (r shownRunner) Run(ctx context.Context, command build.Command, layer io.Writer) error {
-	output := &stepOutput{out: r.out}
-	defer output.flush()
+	var held []string
+	show := func(line string) { _, _ = io.WriteString(r.out, line) } // a closed stderr must not fail the step
+	output := &stepOutput{emit: show}
+	if r.quiet {
+		output.emit = func(line string) { held = append(held[max(0, len(held)-maxHeldLines+1):], line) }
+	}
 	command.Output = output
-	return r.Runner.Run(ctx, command, layer)
+	err := r.Runner.Run(ctx, command, layer)
+	if output.flush(); err != nil && len(held) > 0 {
+		show(strings.Join(held, ""))
+	}
+	return err
+}
+
+// warnOfRefusals names each host that a step was refused, since many tools hide
+// the gateway's answer.
+func warnOfRefusals(log *slog.Logger) audit.Sink {
+	var mu sync.Mutex
+	seen := map[string]bool{}
+	return func(record audit.Record) {
+		mu.Lock()
+		defer mu.Unlock()
+		if record.Verdict != audit.Deny || record.Host == "" || seen[record.Host] || len(seen) >= maxRefusals {
+			return
+		}
+		seen[record.Host] = true
+		remedy := record.Remedy
+		if strings.Contains(remedy, "--allow-host") {
+			remedy = "add it to the step's network"
+		}
+		log.Warn(printable(strings.TrimSuffix(fmt.Sprintf("a step was refused %s: %s; %s", record.Host, record.Reason, remedy), "; ")))
+	}
 }
 
 // stepOutput passes on whole lines, set off from gondolin's own and without the
 // control codes by which a guest could steer the terminal.
 type stepOutput struct {
-	out io.Writer
+	emit func(line string)
 
 	mu   sync.Mutex
 	line []byte
@@ -60,13 +97,15 @@ func (o *stepOutput) flush() {
 func (o *stepOutput) printLine() {
 	// Of a line that redraws itself, a terminal would show the last state.
 	text := strings.TrimRight(string(o.line), "\r\n")
-	text = stripansi.Strip(text[strings.LastIndexByte(text, '\r')+1:])
-	text = strings.Map(func(r rune) rune {
+	o.emit("  | " + printable(text[strings.LastIndexByte(text, '\r')+1:]) + "\n")
+	o.line = o.line[:0]
+}
+
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) && r != '\t' {
 			return -1
 		}
 		return r
-	}, text)
-	_, _ = io.WriteString(o.out, "  | "+text+"\n") // a closed stderr must not fail the step
-	o.line = o.line[:0]
+	}, stripansi.Strip(text))
 }
