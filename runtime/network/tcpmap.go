@@ -2,7 +2,6 @@ package network
 
 import (
 	"context"
-	"io"
 	"sync"
 
 	"github.com/gondolin/gondolin/runtime/audit"
@@ -46,9 +45,7 @@ func (g *Gateway) serveMapped(ctx context.Context, decidedBy *regime, attempt *n
 	var directions sync.WaitGroup
 	for _, pair := range [][2]halfCloser{{guest, remote}, {remote, guest}} {
 		directions.Go(func() {
-			buffer := copyBuffers.Get()
-			defer copyBuffers.Put(buffer)
-			if _, err := io.CopyBuffer(pair[0], pair[1], buffer); err != nil {
+			if copyStream(pair[0], pair[1]) != nil {
 				abort()
 			}
 			_ = pair[0].CloseWrite() // If it fails, so does the other direction.

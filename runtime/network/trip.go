@@ -6,51 +6,23 @@ import (
 	"log"
 	"net/http"
 	"net/http/httputil"
-	"sync"
-	"sync/atomic"
 )
-
-// copyBuffers hold several of the link's packets each.
-var copyBuffers bufferPool
-
-const copyBufferSize = 256 << 10
-
-type bufferPool struct{ pool sync.Pool }
-
-func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[copyBufferSize]byte)(buffer)) }
-func (p *bufferPool) Get() []byte {
-	if buffer, ok := p.pool.Get().(*[copyBufferSize]byte); ok {
-		return buffer[:]
-	}
-	return make([]byte, copyBufferSize)
-}
 
 // silence keeps the proxy from logging an upstream's errors, which can quote a value.
 var silence = log.New(io.Discard, "", 0)
 
-// watchedBody notes when a request's body has been read to its end.
-type watchedBody struct {
-	io.ReadCloser
-	ended atomic.Bool
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err == io.EOF {
-		b.ended.Store(true)
-	}
-	return n, err
-}
-
 func (t *trip) run(w http.ResponseWriter, r *http.Request) {
-	body := &watchedBody{ReadCloser: r.Body}
-	body.ended.Store(r.ContentLength == 0)
-	r.Body = body
+	var body *uploadBody
+	if r.ContentLength != 0 {
+		body = newUploadBody(r.Body)
+		defer body.Close()
+		r.Body = body
+	}
 	// Without this an HTTP/1 server stops reading a request at the response's first byte.
 	_ = http.NewResponseController(t.exchange.writer).EnableFullDuplex()
 	// The rest of such a request would stand in the next one's way.
 	closeIfUnread := func(header http.Header) {
-		if r.ProtoMajor == 1 && !body.ended.Load() {
+		if r.ProtoMajor == 1 && body != nil && !body.ended.Load() {
 			header.Set("Connection", "close")
 		}
 	}
@@ -116,6 +88,9 @@ func (t *trip) rewrite(request *httputil.ProxyRequest) {
 		out.Host = ""
 	}
 	out.URL.Host = urlHost(in.URL.Scheme, t.question.Host, t.question.Port)
+	if out.Body != nil {
+		out.Body = in.Body // The proxy has wrapped it in one that ignores Close.
+	}
 	out.URL.RawQuery, out.Trailer = in.URL.RawQuery, in.Trailer
 	setWirePath(out.URL, t.decision.Path)
 }

@@ -1,0 +1,67 @@
+package network
+
+import (
+	"io"
+	"sync"
+	"sync/atomic"
+)
+
+// copyBufferSize holds several of the link's packets.
+const copyBufferSize = 256 << 10
+
+var copyBuffers bufferPool
+
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[copyBufferSize]byte)(buffer)) }
+
+func (p *bufferPool) Get() []byte {
+	if buffer, ok := p.pool.Get().(*[copyBufferSize]byte); ok {
+		return buffer[:]
+	}
+	return make([]byte, copyBufferSize)
+}
+
+// copyStream is io.Copy with a pooled buffer.
+func copyStream(to io.Writer, from io.Reader) error {
+	buffer := copyBuffers.Get()
+	defer copyBuffers.Put(buffer)
+	_, err := io.CopyBuffer(to, from, buffer)
+	return err
+}
+
+// uploadBody is a guest's request body whose Close interrupts a Read. HTTP/2
+// needs that to finish a response while the guest is still sending, or silent.
+type uploadBody struct {
+	*io.PipeReader
+	start func()
+	ended atomic.Bool
+}
+
+func newUploadBody(source io.Reader) *uploadBody {
+	r, w := io.Pipe()
+	b := &uploadBody{PipeReader: r}
+	// The first read asks a guest that expects 100 Continue to send, so it waits for the upstream.
+	b.start = sync.OnceFunc(func() {
+		go func() { w.CloseWithError(copyStream(w, endWatcher{source, &b.ended})) }()
+	})
+	return b
+}
+
+func (b *uploadBody) Read(p []byte) (int, error) {
+	b.start()
+	return b.PipeReader.Read(p)
+}
+
+type endWatcher struct {
+	source io.Reader
+	ended  *atomic.Bool
+}
+
+func (w endWatcher) Read(p []byte) (int, error) {
+	n, err := w.source.Read(p)
+	if err == io.EOF {
+		w.ended.Store(true)
+	}
+	return n, err
+}
