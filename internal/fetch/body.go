@@ -176,7 +176,9 @@ func (b *Body) send() (*http.Response, error) {
 		request.Header.Set("Accept", b.request.Accept)
 	}
 	offset := b.request.Offset
-	if offset > 0 {
+	if offset > 0 && b.Size > offset { // some servers take only closed ranges
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", offset, b.Size-1))
+	} else if offset > 0 {
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
 	}
 	response, err := cmp.Or(b.request.Client, http.DefaultClient).Do(request)
