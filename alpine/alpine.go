@@ -28,8 +28,9 @@ const (
 	DefaultMirror  = "https://dl-cdn.alpinelinux.org/alpine"
 )
 
-// ErrUnreachable is matched by errors about a mirror or repository that does not answer.
-var ErrUnreachable = errors.New("the repository does not answer")
+// ErrUnreachable is matched by errors about a mirror that does not answer, or not
+// as a mirror should. The remedy is to name another.
+var ErrUnreachable = errors.New("cannot use Alpine's mirror")
 
 // Config holds what the recipe does not say. Store and Arch are required.
 type Config struct {

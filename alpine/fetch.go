@@ -110,6 +110,9 @@ func (c Config) fetch(ctx context.Context, spec recipes.Alpine, locked recipes.L
 		return install.Package{}, cache.Blob{}, fmt.Errorf("%s-%s is listed with the checksum of %s; build with --update", locked.Name, locked.Version, p.Package)
 	}
 	p.Size, p.Tag = locked.Size, locked.Tag
+	if p.Arch == "noarch" && locked.Repository != "" {
+		p.Arch = string(c.Arch) // as Alpine's indexes have it
+	}
 	return install.Package{Package: p.Package, Scripts: p.Scripts, Data: blobs[1].Path}, blobs[1], nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/recipes"
 )
@@ -118,18 +119,17 @@ func (c Config) repositoryOf(spec recipes.Alpine, p recipes.LockedAPK) (reposito
 	return repository{}, fmt.Errorf("the lock takes %s from repository %s, which the recipe does not list; build with --update", p.Name, p.Repository)
 }
 
-// unreachable explains a download that failed for want of an answer, and leaves other errors alone.
+// unreachable marks a failed download that is the fault of the server or of the
+// way to it, and leaves other errors alone.
 func (r repository) unreachable(ctx context.Context, err error) error {
-	status, refused := errors.AsType[*fetch.StatusError](err)
-	_, noAnswer := errors.AsType[*url.Error](err)
-	_, noConnection := errors.AsType[*net.OpError](err)
-	if ctx.Err() != nil || !noAnswer && !noConnection && (!refused || errors.Is(status, fs.ErrNotExist)) {
+	_, onThisHost := errors.AsType[*fs.PathError](err)
+	switch {
+	case err == nil, ctx.Err() != nil, onThisHost, errors.Is(err, fs.ErrNotExist), errors.Is(err, cache.ErrOffline), !strings.HasPrefix(r.location, "http"):
 		return err
+	case r.isOwn():
+		return fmt.Errorf("%w; check the repository's address and the network", err)
 	}
-	if r.isOwn() {
-		return fmt.Errorf("%w: %w; check its address and the network", ErrUnreachable, err)
-	}
-	return fmt.Errorf("%w: %w; name another mirror with alpine.mirror in the recipe", ErrUnreachable, err)
+	return fmt.Errorf("%w: %w", ErrUnreachable, err)
 }
 
 // guestLine returns r as a line of the image's /etc/apk/repositories, or "" if

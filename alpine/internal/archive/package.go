@@ -14,6 +14,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/gondolin/gondolin/alpine/internal/meta"
+	"github.com/gondolin/gondolin/internal/fetch"
 )
 
 // Script is a program that a package brings, such as "post-install".
@@ -76,7 +77,7 @@ func (p *Package) Unpack(ctx context.Context, w io.Writer) error {
 	if err != nil {
 		return damaged(err)
 	}
-	source := &dataReader{ctx, inflated}
+	source := fetch.Cancellable(ctx, dataReader{inflated})
 	switch n, err := io.CopyBuffer(w, io.LimitReader(source, maxDataBytes+1), make([]byte, 128<<10)); {
 	case err != nil:
 		return err
@@ -89,15 +90,9 @@ func (p *Package) Unpack(ctx context.Context, w io.Writer) error {
 }
 
 // dataReader tells a package's faults from those of the writer that it is copied to.
-type dataReader struct {
-	ctx      context.Context
-	inflated io.Reader
-}
+type dataReader struct{ inflated io.Reader }
 
-func (r *dataReader) Read(p []byte) (int, error) {
-	if r.ctx.Err() != nil {
-		return 0, context.Cause(r.ctx)
-	}
+func (r dataReader) Read(p []byte) (int, error) {
 	n, err := r.inflated.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = damaged(err)

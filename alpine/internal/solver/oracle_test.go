@@ -96,7 +96,7 @@ func (r *release) randomWorld(seed int) []string {
 func (r *release) askAPK(t *testing.T, apk string, world []string) string {
 	dir, err := os.UserCacheDir()
 	must(t, err)
-	memo := filepath.Join(dir, "gondolin-tests", "real-apk", cache.DigestOf(fmt.Append(r.digest[:], world)).Hex())
+	memo := filepath.Join(dir, "gondolin-test", "real-apk", cache.DigestOf(fmt.Append(r.digest[:], world)).Hex())
 	if answer, err := os.ReadFile(memo); err == nil {
 		return string(answer)
 	}
