@@ -141,7 +141,9 @@ func TestImageIsWhatAPKMakes(t *testing.T) {
 	for _, query := range []string{"info -v", "info -L chrony", "info -W /usr/bin/ssh", "audit --check-permissions", "audit --system --check-permissions"} {
 		want, err := exec.Command("chroot", append([]string{root, "/sbin/apk", "--no-network"}, strings.Fields(query)...)...).Output()
 		must(t, err)
-		wantOutput(t, sortedLines(sh("apk --no-network "+query)), sortedLines(string(want)))
+		// In a running system these two are mounts, with modes of their own.
+		got := sh("apk --no-network " + query + " | grep -vx -e 'm sys/' -e 'm dev/shm/'")
+		wantOutput(t, sortedLines(got), sortedLines(string(want)))
 	}
 	for _, name := range []string{"APKINDEX.tar.gz", "yx-1.0.0-r1.apk", "yaml-0.2.5-r2.apk"} {
 		data, err := os.ReadFile(filepath.Join(repo, "x86_64", name))
@@ -194,6 +196,8 @@ func TestImageOnAnAlpineBase(t *testing.T) {
 	must(t, extract.Run())
 	base.Alpine = &recipes.Alpine{Repositories: []string{repo}, Keys: []string{key.Write(t, trusted)}, Packages: world}
 	theirs := alpine.RealTree(t, root, append([]string{"--keys-dir", trusted, "--repository", repo}, world...)...)
+
+	must(t, theirs.Remove("/dev/null")) // a plain file, made by a script's redirection in apk's chroot
 
 	img := p.build(base)
 	alpine.WantSameTree(t, theirs, p.lastRoot, "/etc/shadow", "/etc/shadow-", "/etc/apk/keys/test.rsa.pub")

@@ -66,7 +66,8 @@ func splitDependency(text string) (d Dependency, valid bool) {
 			d.Op |= 1 << strings.IndexByte(opSigns, d.Version[0])
 			d.Version = d.Version[1:]
 		}
-		valid = version.Valid(d.Version) || d.Op == SameFile && strings.HasPrefix(d.Version, "Q")
+		valid, _ = version.Check(d.Version)
+		valid = valid || d.Op == SameFile && strings.HasPrefix(d.Version, "Q")
 	}
 	var tagged bool
 	d.Name, d.Tag, tagged = strings.Cut(d.Name, "@")

@@ -107,10 +107,10 @@ func prefer(a, b offer) int {
 	)
 }
 
-// compareOffered puts no version before any version.
+// compareOffered finds neither better where one has no version.
 func compareOffered(a, b string) int {
 	if a == "" || b == "" {
-		return compareBool(a != "", b != "")
+		return 0
 	}
 	return version.Compare(a, b)
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -25,7 +26,10 @@ import (
 	"github.com/gondolin/gondolin/internal/testenv"
 )
 
-var worldCount = flag.Int("worlds", 300, "how many random worlds to compare with the real apk")
+var (
+	worldCount = flag.Int("worlds", 300, "how many random worlds to compare with the real apk")
+	contested  = flag.Bool("contested", false, "compare every name that several packages offer, too")
+)
 
 // release is a set of Alpine's full indexes.
 type release struct {
@@ -113,35 +117,62 @@ func (r *release) askAPK(t *testing.T, apk string, world []string) string {
 	return string(answer)
 }
 
-func TestRandomWorldsAgreeWithAPK(t *testing.T) {
+// contestedNames returns one name for each set of packages that compete for a name.
+func (r *release) contestedNames() []string {
+	offers := map[string][]string{}
+	for _, p := range r.all {
+		offers[p.Name] = append(offers[p.Name], p.Name)
+		for _, provided := range p.Provides {
+			offers[provided.Name] = append(offers[provided.Name], p.Name+"="+provided.Version)
+		}
+	}
+	bySet := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(offers)) {
+		if len(offers[name]) > 1 {
+			bySet[fmt.Sprint(offers[name])] = name
+		}
+	}
+	return slices.Sorted(maps.Values(bySet))
+}
+
+func (r *release) compare(t *testing.T, apk string, world []string) {
+	t.Parallel()
+	answer := r.askAPK(t, apk, world)
+	choices, err := vector{problem: solver.Problem{Arch: "x86_64", Repositories: r.repositories}, args: world}.solve()
+	if refused := strings.Contains(answer, "ERROR"); refused != (err != nil) {
+		t.Fatalf("%q: we say %v; apk says:\n%.600s", world, err, answer)
+	}
+	var want, got []string
+	for line := range strings.SplitSeq(answer, "\n") {
+		if m := changeLine.FindStringSubmatch(line); m != nil {
+			want = append(want, m[2]+"-"+m[3])
+		}
+	}
+	for _, c := range choices {
+		got = append(got, c.String())
+	}
+	// Packages that install_if brings in together come in the order of apk's hash table.
+	if slices.ContainsFunc(choices, func(c solver.Choice) bool { return len(c.InstallIf) > 0 }) {
+		slices.Sort(want)
+		slices.Sort(got)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%q (-apk +ours):\n%s", world, diff)
+	}
+}
+
+func TestWorldsAgreeWithAPK(t *testing.T) {
 	apk := apktest.RealAPK(t)
 	releases := []*release{loadRelease(t, "v3.19-main", "v3.19-community"), loadRelease(t, "v3.22-main")}
 	for seed := range *worldCount {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			t.Parallel()
-			r := releases[seed%2]
-			world := r.randomWorld(seed)
-			answer := r.askAPK(t, apk, world)
-			choices, err := vector{problem: solver.Problem{Arch: "x86_64", Repositories: r.repositories}, args: world}.solve()
-			if refused := strings.Contains(answer, "ERROR"); refused != (err != nil) {
-				t.Fatalf("%q: we say %v; apk says:\n%.1500s", world, err, answer)
+		r := releases[seed%2]
+		t.Run(fmt.Sprint(seed), func(t *testing.T) { r.compare(t, apk, r.randomWorld(seed)) })
+	}
+	if *contested {
+		for _, r := range releases {
+			for _, name := range r.contestedNames() {
+				t.Run(name, func(t *testing.T) { r.compare(t, apk, []string{name}) })
 			}
-			var want, got []string
-			for line := range strings.SplitSeq(answer, "\n") {
-				if m := changeLine.FindStringSubmatch(line); m != nil {
-					want = append(want, m[2]+"-"+m[3])
-				}
-			}
-			for _, c := range choices {
-				got = append(got, c.String())
-			}
-			if diff := cmp.Diff(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(got))); diff != "" {
-				t.Fatalf("%q (-apk +ours):\n%s", world, diff)
-			}
-			// Packages that one install_if event brings in come in the order of apk's hash table.
-			if !slices.ContainsFunc(choices, func(c solver.Choice) bool { return len(c.InstallIf) > 0 }) && !slices.Equal(want, got) {
-				t.Errorf("order for %q (-apk +ours):\n%s", world, cmp.Diff(want, got))
-			}
-		})
+		}
 	}
 }

@@ -35,6 +35,9 @@ type cursor struct {
 	kind kind
 	text string
 	rest string
+	// dated is set for a number after the letter, as in 7.4.0p1. apk has since
+	// dropped that form, but its older releases have such packages.
+	dated bool
 }
 
 func start(version string) cursor {
@@ -71,6 +74,9 @@ func (c *cursor) next() {
 		c.take(hash, c.rest[1:], digits+"abcdef")
 	case strings.HasPrefix(c.rest, "-r") && c.kind < revision:
 		c.take(revision, c.rest[2:], digits)
+	case c.kind == letter:
+		c.dated = true
+		c.take(number, c.rest, digits)
 	case c.kind == suffix:
 		c.take(suffixNumber, c.rest, digits)
 	default:
@@ -82,13 +88,14 @@ func (c *cursor) atPrerelease() bool {
 	return c.kind == suffix && slices.Index(suffixes, c.text) < slices.Index(suffixes, "")
 }
 
-// Valid reports whether version has the form that apk accepts.
-func Valid(version string) bool {
+// Check reports whether all of version can be compared, and whether it also has
+// the form that today's apk accepts.
+func Check(version string) (readable, current bool) {
 	c := start(version)
 	for c.kind < end {
 		c.next()
 	}
-	return c.kind == end
+	return c.kind == end, c.kind == end && !c.dated
 }
 
 // Compare returns -1, 0 or 1 as a is older than, equal to or newer than b.

@@ -18,8 +18,9 @@ func checkLines(t *testing.T, text string) (count int) {
 		case 0:
 			continue
 		case 1:
-			if text, invalid := strings.CutPrefix(words[0], "!"); version.Valid(text) == invalid {
-				t.Errorf("Valid(%q) = %t", text, invalid)
+			text, invalid := strings.CutPrefix(words[0], "!")
+			if _, valid := version.Check(text); valid == invalid {
+				t.Errorf("Check(%q) = %t", text, valid)
 			}
 		default:
 			op, negated := strings.CutPrefix(words[1], "!")
@@ -43,6 +44,7 @@ func TestOrderAndForm(t *testing.T) {
 		1.05 < 1.1
 		1.0 < 1.0.0
 		1.0a < 1.0.1
+		7.4.0p2-r0 > 7.4.0p1-r1
 		1.0-r0 > 1.0
 		1.0-r10 >= 1.0-r9
 		1.0~abc <= 1.0~abd
