@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"io"
+	"slices"
 	"strings"
 	"sync"
 
@@ -9,8 +10,8 @@ import (
 )
 
 const (
-	tailBytes = 8 << 10
-	tailLines = 40
+	tailBytes = 16 << 10
+	tailLines = 25
 )
 
 // consoleTail keeps the end of the console for error messages.
@@ -41,5 +42,9 @@ func (c *consoleTail) String() string {
 		return ""
 	}
 	lines := strings.Split(text, "\n")
+	// What led to a panic says more than the registers that follow it.
+	if i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, "Kernel panic") }); i >= 0 {
+		lines = lines[:i+1]
+	}
 	return "    " + strings.Join(lines[max(0, len(lines)-tailLines):], "\n    ")
 }

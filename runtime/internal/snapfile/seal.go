@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/renameio/v2"
 
@@ -18,19 +19,27 @@ import (
 )
 
 // A seal is the SHA-256 of the file with the seal zeroed, which shows damage
-// wherever the file has been, then an HMAC of that under the home's key, which
-// shows whether this home made it.
-type seal [2 * sha256.Size]byte
+// wherever the file has been; an HMAC of that under the home's key, which shows
+// whether this home made it; and the SHA-256 of those two.
+type seal [3 * sha256.Size]byte
 
 func (s seal) checksum() cache.Digest { return cache.Digest(s[:sha256.Size]) }
 
 func newSeal(key []byte, checksum cache.Digest) seal {
 	mac := hmac.New(sha256.New, key)
 	mac.Write(checksum[:])
-	return seal(mac.Sum(checksum[:]))
+	return closeSeal(mac.Sum(checksum[:]))
+}
+
+func closeSeal(checksumAndMAC []byte) seal {
+	own := sha256.Sum256(checksumAndMAC)
+	return seal(slices.Concat(checksumAndMAC, own[:]))
 }
 
 func (s seal) check(ctx context.Context, file *io.SectionReader) error {
+	if s != closeSeal(s[:2*sha256.Size]) {
+		return errors.New("it is damaged: its seal is broken; get another copy")
+	}
 	const headerCluster = 64 << 10
 	header := make([]byte, min(headerCluster, file.Size()))
 	if _, err := io.ReadFull(file, header); err != nil {

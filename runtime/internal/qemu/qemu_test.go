@@ -1,0 +1,88 @@
+package qemu
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gondolin/gondolin/cache/image"
+)
+
+func TestUserTextStaysOutOfOptionLists(t *testing.T) {
+	const hostile = "/tmp/a b,readonly=off,backing=/etc/shadow"
+	file := os.NewFile(1<<20, hostile) // Never opened; only its name matters.
+	spec := Spec{
+		Hardware: Hardware{Arch: image.AMD64, Accel: TCG, CPU: "max", CPUs: 1, Memory: 1 << 30},
+		Kernel:   hostile, Initramfs: hostile, Cmdline: hostile, RAM: file, Disk: []Layer{{File: file}, {File: file}},
+	}
+	args := spec.commandLine(channels{}).args
+	for i, arg := range args {
+		if strings.Contains(arg, hostile) && !slices.Contains([]string{"-kernel", "-initrd", "-append"}, args[i-1]) {
+			t.Errorf("%s %s", args[i-1], arg)
+		}
+	}
+	line := strings.Join(args, " ")
+	if strings.Count(line, `"backing":null`) != 1 || strings.Count(line, `"backing":"layer0"`) != 1 {
+		t.Errorf("a layer may follow its own backing path: %s", line)
+	}
+}
+
+func TestMitigationsAreOffOnlyUnderEmulation(t *testing.T) {
+	for accel, want := range map[Accelerator]bool{TCG: true, KVM: false, HVF: false} {
+		line := Spec{Hardware: Hardware{Arch: image.ARM64, Accel: accel}}.kernelCommandLine()
+		if strings.Contains(line, "mitigations=off") != want {
+			t.Errorf("%s: %s", accel, line)
+		}
+	}
+}
+
+func TestConsoleTailIsBoundedAndPrintable(t *testing.T) {
+	var tail consoleTail
+	for range 10_000 {
+		_, _ = tail.Write([]byte("flood \x1b]0;title\a\r\n"))
+	}
+	_, _ = tail.Write([]byte("Kernel panic - why\n" + strings.Repeat("RAX: 0\n", 50)))
+	text := tail.String()
+	if len(tail.tail) > tailBytes || strings.ContainsAny(text, "\x1b\a\r") || !strings.HasSuffix(text, "Kernel panic - why") {
+		t.Errorf("kept %d bytes, shown as %q", len(tail.tail), text)
+	}
+}
+
+// The test runs itself as a parent that is killed; the child's pipe closes only
+// if the child dies too.
+func TestChildDiesWithItsParent(t *testing.T) {
+	starters := map[string]func(*exec.Cmd) (func(), error){"bound": startBound, "watched": startWatched}
+	if start := starters[os.Getenv("QEMU_TEST_STARTER")]; start != nil {
+		child := exec.Command("sh", "-c", "echo up; exec sleep 600")
+		child.Stdout = os.Stdout
+		wait, err := start(child)
+		if err != nil {
+			t.Fatal(err)
+		}
+		wait()
+		return
+	}
+	for name := range starters {
+		parent := exec.Command(os.Args[0], "-test.run=^TestChildDiesWithItsParent$")
+		parent.Env = append(os.Environ(), "QEMU_TEST_STARTER="+name)
+		pipe, _ := parent.StdoutPipe()
+		if err := parent.Start(); err != nil {
+			t.Fatal(err)
+		}
+		out := bufio.NewReader(pipe)
+		if line, err := out.ReadString('\n'); line != "up\n" {
+			t.Fatalf("%s: %q, %v", name, line, err)
+		}
+		_ = parent.Process.Kill()
+		_ = pipe.(*os.File).SetReadDeadline(time.Now().Add(time.Minute))
+		if _, err := io.ReadAll(out); err != nil {
+			t.Errorf("%s: the child outlived its parent: %v", name, err)
+		}
+		_ = parent.Wait()
+	}
+}
