@@ -1,0 +1,214 @@
+package fileserver
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/gondolin/gondolin/runtime/vfs"
+)
+
+const (
+	// maxHandles bounds the files kept open that could be opened again by name,
+	// and maxOrphans those that have lost theirs.
+	maxHandles = 64
+	maxOrphans = 1024
+	// maxSpill bounds the copies of files that were first written after their removal.
+	maxSpill = 64 << 20
+)
+
+// handle is an open file. The guest's programs open and close files without
+// telling the host, which opens them when they are first read or written.
+type handle struct {
+	vfs.File
+	access vfs.Access
+	users  atomic.Int32
+	// These are guarded by the table.
+	orphan bool
+	used   time.Time
+}
+
+func (h *handle) release() {
+	if h.users.Add(-1) == 0 {
+		_ = h.Close() // The guest learns of failures by writing and syncing.
+	}
+}
+
+type handles struct {
+	mu      sync.Mutex
+	open    map[uint64]*handle
+	orphans int
+	spill   vfs.Provider // used only by changes, which do not overlap
+}
+
+// get returns nil, or a handle that the caller releases.
+func (t *handles) get(number uint64) *handle {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	h := t.open[number]
+	if h != nil {
+		h.users.Add(1)
+		h.used = time.Now()
+	}
+	return h
+}
+
+func newHandle(file vfs.File, access vfs.Access) *handle {
+	h := &handle{File: file, access: access}
+	h.users.Store(1)
+	return h
+}
+
+// keep puts h in the table; the caller still releases it.
+func (t *handles) keep(number uint64, h *handle, orphan bool) {
+	h.users.Add(1)
+	t.mu.Lock()
+	displaced := []*handle{t.take(number)}
+	h.used, h.orphan = time.Now(), orphan && t.orphans < maxOrphans
+	if t.open[number] = h; h.orphan {
+		t.orphans++
+	}
+	if len(t.open)-t.orphans > maxHandles {
+		oldest := number
+		for other, candidate := range t.open {
+			if !candidate.orphan && (oldest == number || candidate.used.Before(t.open[oldest].used)) {
+				oldest = other
+			}
+		}
+		displaced = append(displaced, t.take(oldest))
+	}
+	t.mu.Unlock()
+	releaseAll(displaced...)
+}
+
+func (t *handles) take(number uint64) *handle {
+	h := t.open[number]
+	if h != nil && h.orphan {
+		t.orphans--
+	}
+	delete(t.open, number)
+	return h
+}
+
+func releaseAll(handles ...*handle) {
+	for _, h := range handles {
+		if h != nil {
+			h.release()
+		}
+	}
+}
+
+func (t *handles) close(number uint64) {
+	t.mu.Lock()
+	h := t.take(number)
+	t.mu.Unlock()
+	releaseAll(h)
+}
+
+func (t *handles) closeIf(unwanted func(*handle) bool) {
+	var taken []*handle
+	t.mu.Lock()
+	for number, h := range t.open {
+		if unwanted(h) {
+			taken = append(taken, t.take(number))
+		}
+	}
+	t.mu.Unlock()
+	releaseAll(taken...)
+}
+
+// closeWriters lets the host run a program that the guest wrote, and tells its
+// watchers that the file is done.
+func (t *handles) closeWriters(idle time.Duration) {
+	t.closeIf(func(h *handle) bool { return h.access == vfs.ReadWrite && !h.orphan && time.Since(h.used) >= idle })
+}
+
+// open returns the file that a request means. The caller releases it.
+func (m *mount) open(r *request, access vfs.Access) (h *handle, isNew bool, err error) {
+	if h := m.handles.get(r.Handle); h != nil {
+		if h.access >= access {
+			return h, false, nil
+		}
+		defer h.release()
+		if r.Path == "" {
+			return m.spillOrphan(r.Handle, h)
+		}
+	}
+	if r.Path == "" {
+		return nil, false, syscall.ESTALE
+	}
+	file, err := m.Provider.Open(m.ctx, r.Path, access)
+	if errors.Is(err, fs.ErrPermission) {
+		file, err = m.openDespiteMode(r.Path, access, err)
+	}
+	if err == nil && r.Ino != 0 {
+		if attr, statErr := file.Stat(); statErr != nil || max(attr.Ino, 1) != r.Ino {
+			_ = file.Close()
+			err = syscall.ESTALE
+		}
+	}
+	if isAbsent(err) {
+		err = syscall.ESTALE
+	}
+	if err != nil {
+		return nil, false, err
+	}
+	return newHandle(file, access), true, nil
+}
+
+// openDespiteMode serves a file that a program opened before its mode forbade
+// that, as git does each object. The guest's kernel has checked the mode, and
+// the guest could change it anyway.
+func (m *mount) openDespiteMode(name string, access vfs.Access, refusal error) (vfs.File, error) {
+	_, byRule := errors.AsType[*vfs.RefusedError](refusal)
+	seen := m.look(m.ownCtx, name)
+	if access == vfs.Read || byRule || seen.err != nil || !seen.attr.Mode.IsRegular() || seen.attr.Mode&0o600 == 0o600 ||
+		m.Provider.Chmod(m.ownCtx, name, seen.attr.Mode|0o600) != nil {
+		return nil, refusal
+	}
+	file, err := m.Provider.Open(m.ctx, name, access)
+	_ = m.Provider.Chmod(m.ownCtx, name, seen.attr.Mode) // It worked a moment ago.
+	return file, err
+}
+
+// spillOrphan copies a file that can no longer be opened for writing.
+func (m *mount) spillOrphan(number uint64, old *handle) (*handle, bool, error) {
+	if m.handles.spill == nil {
+		m.handles.spill = vfs.Memory(maxSpill)
+	}
+	file, err := m.handles.spill.Create(m.ctx, "orphan", 0o600)
+	if err != nil {
+		return nil, false, err
+	}
+	h := newHandle(file, vfs.ReadWrite)
+	if err = m.handles.spill.Remove(m.ctx, "orphan"); err == nil {
+		_, err = io.Copy(io.NewOffsetWriter(file, 0), io.NewSectionReader(old, 0, maxSpill))
+	}
+	if err != nil {
+		h.release()
+		return nil, false, err
+	}
+	m.handles.keep(number, h, true)
+	return h, false, nil
+}
+
+// holdOpen opens a file that is about to lose its last name, for whoever in the
+// guest still has it open. The caller passes on how that went.
+func (m *mount) holdOpen(number uint64, name string) (removed func(error)) {
+	h := m.handles.get(number)
+	if h == nil && number != 0 {
+		if file, err := m.Provider.Open(m.ownCtx, name, vfs.Read); err == nil {
+			h = newHandle(file, vfs.Read)
+		}
+	}
+	return func(err error) {
+		if h != nil && err == nil {
+			m.handles.keep(number, h, true)
+		}
+		releaseAll(h)
+	}
+}
