@@ -34,7 +34,7 @@ func (l *layer) copyUp(ctx context.Context, name string) (*node, error) {
 		target, err = l.lower.Readlink(ctx, name)
 		bind.Target = rawText(target)
 	case 0:
-		err = l.copyContentUp(ctx, name, (&node{id: bind.ID}).contentName(), attr.ModTime)
+		err = l.copyContentFrom(ctx, l.lower, name, (&node{id: bind.ID}).contentName())
 	default:
 		err = syscall.EPERM
 	}
@@ -44,17 +44,21 @@ func (l *layer) copyUp(ctx context.Context, name string) (*node, error) {
 	return l.nodes[bind.ID], err
 }
 
-func (l *layer) copyContentUp(ctx context.Context, name, content string, modified time.Time) error {
-	from, err := l.lower.Open(ctx, name, Read)
+func (l *layer) copyContentFrom(ctx context.Context, source contentStore, name, content string) error {
+	from, err := source.Open(ctx, name, Read)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
+	attr, err := from.Stat()
+	if err != nil {
+		return err
+	}
 	to, err := l.contents.Create(ctx, content, 0o600)
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(copyContent(ctx, to, from), to.Close(), l.contents.SetModTime(ctx, content, modified)); err != nil {
+	if err = errors.Join(copyContent(ctx, to, from), to.Close(), l.contents.SetModTime(ctx, content, attr.ModTime)); err != nil {
 		_ = l.contents.Remove(ctx, content)
 	}
 	return err

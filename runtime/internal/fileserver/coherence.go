@@ -46,9 +46,6 @@ type coherence struct {
 }
 
 func (s *Server) eachMount(ctx context.Context, do func(*mount, context.Context) error) error {
-	if err := s.Err(); err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
 	defer cancel()
 	failures := make([]error, len(s.mounts))

@@ -73,6 +73,9 @@ func Start(conn net.Conn, marker []byte, mounts []Mount) *Server {
 // Err says why the session has ended, and is nil until then.
 func (s *Server) Err() error { return context.Cause(s.ctx) }
 
+// Abandon ends the session because the guest's side of it is gone.
+func (s *Server) Abandon() { s.end(errors.New("the guest's file server has ended")) }
+
 // Close ends the session and closes the files that the guest had open.
 func (s *Server) Close() {
 	s.end(ErrClosed)

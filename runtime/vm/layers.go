@@ -1,0 +1,167 @@
+package vm
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/sandboxes"
+	"github.com/gondolin/gondolin/internal/versioned"
+	"github.com/gondolin/gondolin/runtime/vfs"
+)
+
+// Each share with layers has a folder among the sandbox's layers, which holds these.
+const (
+	shareFile    = "share.json"
+	shareVersion = 1
+	overlayDir   = "changes"
+	scratchDir   = "shadow"
+)
+
+type storedShare struct {
+	Version int    `json:"version"`
+	Host    string `json:"host"`
+	Guest   string `json:"guest"`
+}
+
+type shareLayers struct {
+	dir     string
+	overlay *vfs.Overlay
+	scratch *vfs.Layer
+}
+
+// keepLayers finds or makes the folder for a share's layers.
+func (h *host) keepLayers(ctx context.Context, share Share) (*shareLayers, error) {
+	real, err := realPath(share.Host)
+	if err != nil {
+		return nil, err
+	}
+	stored := storedShare{shareVersion, real, path.Clean(share.Guest)}
+	name := fmt.Sprintf("%.8x", sha256.Sum256([]byte(stored.Host+"\x00"+stored.Guest)))
+	layers := &shareLayers{dir: filepath.Join(h.claim.LayersDir(), name)}
+	h.onStop(func() error { return layers.close(h.config.Name != "") })
+	if err := os.MkdirAll(layers.dir, 0o700); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(filepath.Join(layers.dir, shareFile)); err != nil && share.Inherit != "" {
+		from, err := sandboxes.In(h.store).Find(ctx, share.Inherit)
+		if err == nil {
+			err = layers.copyFrom(filepath.Join(from.LayersDir(), name))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("copying the layers of sandbox %s: %w", share.Inherit, err)
+		}
+	}
+	text, err := json.Marshal(stored)
+	if err != nil {
+		return nil, err
+	}
+	return layers, renameio.WriteFile(filepath.Join(layers.dir, shareFile), text, 0o600, renameio.WithTempDir(layers.dir))
+}
+
+func (l *shareLayers) copyFrom(dir string) error {
+	for _, name := range []string{overlayDir, scratchDir} {
+		if _, err := os.Stat(filepath.Join(dir, name)); err != nil {
+			continue
+		}
+		if err := vfs.CopyLayer(filepath.Join(l.dir, name), filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// close removes the layers that hold nothing to come back for.
+func (l *shareLayers) close(named bool) (err error) {
+	ctx := context.Background()
+	if l.overlay != nil {
+		changes, listErr := l.overlay.Changes(ctx)
+		if err = l.overlay.Close(); listErr == nil && len(changes) == 0 {
+			err = os.RemoveAll(filepath.Join(l.dir, overlayDir))
+		}
+	}
+	if l.scratch != nil {
+		entries, listErr := l.scratch.ReadDir(ctx, ".")
+		if err = errors.Join(err, l.scratch.Close()); !named || listErr == nil && len(entries) == 0 {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(l.dir, scratchDir)))
+		}
+	}
+	if left, _ := os.ReadDir(l.dir); !slices.ContainsFunc(left, fs.DirEntry.IsDir) {
+		err = errors.Join(err, os.RemoveAll(l.dir))
+	}
+	return err
+}
+
+// ShareChanges is the copy-on-write layer of one of a sandbox's shares.
+type ShareChanges struct {
+	Host, Guest string
+	*vfs.Overlay
+}
+
+// Review calls use with the layer of each copy-on-write share that a sandbox has
+// or had, whether it runs or not. The empty home is the default one. A stopped
+// sandbox without a name is removed once it has no changes left.
+func Review(ctx context.Context, home, sandbox string, use func(ShareChanges) error) error {
+	store, err := cache.Open(home)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	entry, err := sandboxes.In(store).Find(ctx, sandbox)
+	if err != nil {
+		return err
+	}
+	shares := map[string]storedShare{}
+	var dirs []string
+	listed, _ := os.ReadDir(entry.LayersDir())
+	for _, one := range listed {
+		dir := filepath.Join(entry.LayersDir(), one.Name())
+		if _, err := os.Stat(filepath.Join(dir, overlayDir)); err != nil {
+			continue
+		}
+		var share storedShare
+		if err := versioned.Read(filepath.Join(dir, shareFile), shareVersion, &share); err != nil {
+			return err
+		}
+		shares[dir], dirs = share, append(dirs, dir)
+	}
+	slices.SortFunc(dirs, func(a, b string) int { return strings.Compare(shares[a].Guest, shares[b].Guest) })
+	spent := entry.Name == "" && entry.State == sandboxes.Stopped
+	for _, dir := range dirs {
+		empty, failure := reviewShare(ctx, dir, shares[dir], spent, use)
+		spent, err = spent && empty, errors.Join(err, failure)
+	}
+	if spent && err == nil {
+		return sandboxes.In(store).Remove(ctx, entry.ID)
+	}
+	return err
+}
+
+func reviewShare(ctx context.Context, dir string, share storedShare, count bool, use func(ShareChanges) error) (empty bool, err error) {
+	files, err := vfs.Host(share.Host)
+	if err != nil {
+		return false, fmt.Errorf("%w; put it back to review the changes to %s", err, share.Guest)
+	}
+	defer files.Close()
+	overlay, err := vfs.CopyOnWrite(files, filepath.Join(dir, overlayDir))
+	if err != nil {
+		return false, err
+	}
+	defer overlay.Close()
+	if err := use(ShareChanges{share.Host, share.Guest, overlay}); err != nil || !count {
+		return false, err
+	}
+	changes, err := overlay.Changes(ctx)
+	return err == nil && len(changes) == 0, err
+}

@@ -1,0 +1,136 @@
+package vm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/runtime/vfs"
+)
+
+const defaultMemoryShare = bytesize.GiB
+
+// Share is a mount that the sandbox sets up itself, from the providers of package
+// vfs. Its copy-on-write and shadow layers are kept in the sandbox's folder: they
+// outlast a stop, and [Review] finds them.
+type Share struct {
+	// Host is a folder or a file. Without one the share is an empty folder in
+	// the host's memory, of at most Size bytes (by default 1 GiB).
+	Host string
+	Size int64
+	// Guest is an absolute path.
+	Guest string
+	Mode  ShareMode
+	// These hold patterns for [vfs.Hide], [vfs.Shadow] and [vfs.Protect].
+	Hide, Shadow, Protect []string
+	// Inherit names a sandbox whose layers for the same share are copied, where
+	// this one has none yet.
+	Inherit string
+}
+
+// ShareMode says where the guest's changes to a share go.
+type ShareMode string
+
+// The modes. The zero value is ShareReadWrite.
+const (
+	ShareReadWrite   ShareMode = "rw"
+	ShareReadOnly    ShareMode = "ro"
+	ShareCopyOnWrite ShareMode = "cow"
+)
+
+// ProtectFile keeps the guest from changing a file of the host through this
+// share. It does nothing where the file lies outside.
+func (s *Share) ProtectFile(file string) {
+	for _, name := range s.namesOf(file) {
+		if name != "." {
+			s.Protect = append(slices.Clip(s.Protect), vfs.Literal(name))
+		} else if s.Mode != ShareCopyOnWrite {
+			s.Mode = ShareReadOnly
+		}
+	}
+}
+
+// namesOf returns the names in the share that the host passes through to reach
+// file, with any number of its leading elements resolved.
+func (s *Share) namesOf(file string) (names []string) {
+	root, rootErr := realPath(s.Host)
+	file, err := filepath.Abs(file)
+	if s.Host == "" || rootErr != nil || err != nil {
+		return nil
+	}
+	for start, rest := file, ""; ; start, rest = filepath.Dir(start), filepath.Join(filepath.Base(start), rest) {
+		if real, err := realPath(start); err == nil {
+			if name, err := filepath.Rel(root, filepath.Join(real, rest)); err == nil && filepath.IsLocal(name) && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+		if start == filepath.Dir(start) {
+			return names
+		}
+	}
+}
+
+func realPath(name string) (string, error) {
+	absolute, err := filepath.Abs(name)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(absolute)
+}
+
+func (h *host) openShare(ctx context.Context, share Share) (provider vfs.Provider, err error) {
+	switch {
+	case !slices.Contains([]ShareMode{"", ShareReadWrite, ShareReadOnly, ShareCopyOnWrite}, share.Mode):
+		return nil, fmt.Errorf("the share at %s has the unknown mode %q; use rw, ro or cow", share.Guest, share.Mode)
+	case share.Host == "" && (share.Mode == ShareCopyOnWrite || len(share.Shadow) > 0 || share.Size < 0):
+		return nil, fmt.Errorf("the share at %s is in memory, so it takes a size, and neither copy-on-write nor a shadow", share.Guest)
+	case share.Host == "":
+		provider = vfs.Memory(cmp.Or(share.Size, defaultMemoryShare))
+	default:
+		files, err := vfs.Host(share.Host)
+		if err != nil {
+			return nil, err
+		}
+		h.onStop(files.Close)
+		provider = files
+	}
+	// Whoever can write gondolin's own files decides what later sandboxes may do.
+	for _, name := range share.namesOf(h.store.Dir()) {
+		if name == "." {
+			return nil, fmt.Errorf("%s holds gondolin's own state and cannot be shared; share another folder", share.Host)
+		}
+		share.Hide = append(slices.Clip(share.Hide), vfs.Literal(name))
+	}
+
+	var layers *shareLayers
+	if share.Mode == ShareCopyOnWrite || len(share.Shadow) > 0 {
+		if layers, err = h.keepLayers(ctx, share); err != nil {
+			return nil, err
+		}
+	}
+	switch share.Mode {
+	case ShareReadOnly:
+		provider = vfs.ReadOnly(provider)
+	case ShareCopyOnWrite:
+		if layers.overlay, err = vfs.CopyOnWrite(provider, filepath.Join(layers.dir, overlayDir)); err != nil {
+			return nil, err
+		}
+		provider = layers.overlay
+	}
+	if provider, err = vfs.Protect(provider, share.Protect...); err == nil {
+		provider, err = vfs.Hide(provider, share.Hide...)
+	}
+	if err == nil && len(share.Shadow) > 0 {
+		if layers.scratch, err = vfs.Scratch(filepath.Join(layers.dir, scratchDir)); err == nil {
+			provider, err = vfs.Shadow(provider, layers.scratch, share.Shadow...)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the share at %s: %w", path.Clean(share.Guest), err)
+	}
+	return provider, nil
+}
