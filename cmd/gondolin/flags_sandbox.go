@@ -40,6 +40,7 @@ func registerFlags(stage flagStage, constructor func() flagGroup) {
 // launch is a sandbox in the making.
 type launch struct {
 	config vm.Config
+	flags  *sandboxFlags
 	// closed makes the network allow nothing where no flag speaks of it.
 	closed bool
 	// onStart runs, in order, once the sandbox is up and before it is announced.
@@ -93,7 +94,7 @@ func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 
 // start starts a sandbox that this process serves. The caller calls stop.
 func (f *sandboxFlags) start(ctx context.Context, app *app) (_ *vm.Sandbox, stop func() error, err error) {
-	l := &launch{config: vm.Config{Name: f.source.name, Logger: app.log}, closed: f.closed}
+	l := &launch{config: vm.Config{Name: f.source.name, Logger: app.log}, flags: f, closed: f.closed}
 	var sandbox *vm.Sandbox
 	stop = func() (err error) {
 		defer l.exit()

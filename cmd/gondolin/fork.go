@@ -64,7 +64,7 @@ func fork(ctx context.Context, app *app, ref string, flags *sandboxFlags, count 
 	if err != nil {
 		return nil, err
 	}
-	common := append(flags.given.without("name").over(inherited.Flags.without(notForked...)), setting{"resume", saved.String()})
+	common := append(flags.given.without("name").over(inherited.Flags.without(notForked...)), setting{"resume", saved.String()}, setting{"inherit-layers", original.ID()})
 
 	ids := make([]string, count)
 	starting, startCtx := errgroup.WithContext(ctx)

@@ -73,6 +73,8 @@ type Config struct {
 	NoNetwork bool
 	// Mounts maps absolute paths in the guest to what is to be seen there.
 	Mounts map[string]vfs.Provider
+	// Shares are mounts of host folders, files and memory whose layers the sandbox keeps.
+	Shares []Share
 
 	// Audit receives each decision on the network and on mounts.
 	Audit audit.Sink

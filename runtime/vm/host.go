@@ -75,7 +75,7 @@ func (h *host) onStop(cleanup func() error) {
 
 func (h *host) start(ctx context.Context) (*Sandbox, error) {
 	for _, step := range []func(context.Context) error{
-		h.claimFolder, h.findSource, h.openDisk, h.startMachine, h.setUpGuest, h.runBootCommands,
+		h.claimFolder, h.openMounts, h.findSource, h.openDisk, h.startMachine, h.setUpGuest, h.runBootCommands,
 	} {
 		began := time.Now()
 		if err := step(ctx); err != nil {
