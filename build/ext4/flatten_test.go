@@ -33,6 +33,9 @@ func TestRealImagesFlattenAsUmociDoes(t *testing.T) {
 	must(t, err)
 	defer store.Close()
 	for _, path := range paths {
+		if filepath.Base(path) == "overlayfs-docker-v2-manifest" { // its layer is a squashfs, which neither reads
+			continue
+		}
 		t.Run(strings.TrimPrefix(path, root+"/"), func(t *testing.T) {
 			layers := layersOf(t, store, path)
 			tree := fstree.New()

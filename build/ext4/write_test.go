@@ -114,6 +114,30 @@ func TestDirectoryOf50000Entries(t *testing.T) {
 	requireMatch(t, debugfs(t, raw, "htree_dump /big")[:1000], `Indirect levels: 1`)
 }
 
+// Linux goes on into the next block only if the index says that a hash continues.
+func TestEqualHashesAcrossTwoBlocks(t *testing.T) {
+	_, seed := Options{Epoch: epoch}.identity()
+	name := func(i int) string { return fmt.Sprintf("%0255d", i) }
+	tree, seen := fstree.New(), map[uint32]int{}
+	var shared uint32
+	for i := 1; shared == 0; i++ {
+		hash := hashName(name(i), seed)
+		if other := seen[hash]; other != 0 {
+			shared = hash
+			must(t, errors.Join(tree.WriteFile("d/"+name(i), nil, 0o644), tree.WriteFile("d/"+name(other), nil, 0o644)))
+		}
+		seen[hash] = i
+	}
+	before := leafRoom/direntSize(name(0)) - 1
+	for hash, i := range seen {
+		if hash < shared && before > 0 {
+			before--
+			must(t, tree.WriteFile("d/"+name(i), nil, 0o644))
+		}
+	}
+	requireMatch(t, debugfs(t, roundTrip(t, tree, Options{}), "htree_dump /d"), fmt.Sprintf(`Entry #1: Hash 0x%08x`, shared|1))
+}
+
 func TestDirectoryWithMoreThan65000Subdirectories(t *testing.T) {
 	tree := fstree.New()
 	for i := range maxLinks + 1 {

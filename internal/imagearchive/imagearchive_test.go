@@ -41,7 +41,7 @@ func sample(t testing.TB) []byte {
 }
 
 func TestVersion1IsFrozenAndReadsBack(t *testing.T) {
-	const want = "GOLD"
+	const want = "bcba9713a2c4ca817f203b73216abbba43a4daae5dc170e9e5f64250d5996164"
 	archive := sample(t)
 	if got := cache.DigestOf(archive).Hex(); got != want {
 		t.Errorf("digest %s, want %s", got, want)

@@ -93,8 +93,10 @@ func parseManifest(doc *document.Document) (*assetManifest, error) {
 	if m.Version > manifestVersion {
 		return nil, fmt.Errorf("the asset manifest has format version %d and this release reads version %d; upgrade gondolin", m.Version, manifestVersion)
 	}
-	if m.Config.Arch == "" {
-		doc.Faultf("config.arch", "missing; it is x86_64 or aarch64")
+	if arch, err := image.ParseArch(string(m.Config.Arch)); err != nil {
+		doc.Faultf("config.arch", "%w", err)
+	} else {
+		m.Config.Arch = arch
 	}
 	for i, key := range assetKeys {
 		if i >= requiredAssets && m.Checksums[key] == "" {
