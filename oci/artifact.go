@@ -146,6 +146,7 @@ func putIndex(ctx context.Context, to target, entries []v1.Descriptor) (cache.Di
 	} else if err != nil {
 		return cache.Digest{}, err
 	}
+	entries = slices.Clone(entries)
 	for _, old := range earlier.Manifests {
 		taken := func(entry v1.Descriptor) bool { return slotOf(entry) == slotOf(old) }
 		if slotOf(old) != "" && !slices.ContainsFunc(entries, taken) {

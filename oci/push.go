@@ -100,7 +100,7 @@ func putImage(ctx context.Context, cfg Config, to target, artifact Artifact) (v1
 
 // noteOrigin remembers where a stored image can be pulled again.
 func noteOrigin(ctx context.Context, store *cache.Store, artifact Artifact, repository *registry.Repository, entry v1.Descriptor) error {
-	if len(artifact.Attachments) > 0 || !store.Has(artifact.Image.ID) {
+	if _, notStored := image.Find(store, artifact.Image.ID.String(), ""); notStored != nil || len(artifact.Attachments) > 0 {
 		return nil
 	}
 	pushed, err := blobOf(entry)

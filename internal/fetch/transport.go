@@ -13,13 +13,13 @@ type Transport struct{ Base http.RoundTripper }
 func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	hasBody := request.Body != nil && request.Body != http.NoBody
-	if ctx.Value(retriedKey{}) != nil || hasBody && (request.GetBody == nil || request.Method == http.MethodPatch) {
+	if ctx.Value(retriedKey{}) != nil || hasBody && request.GetBody == nil {
 		return t.Base.RoundTrip(request)
 	}
 	for failures := 1; ; failures++ {
 		response, err := t.Base.RoundTrip(request)
 		delay, again := Delay(failures, response)
-		if !again || err != nil && !Dropped(err) || err == nil && !Busy(response.StatusCode) {
+		if !again || !repeatable(request, response, err) {
 			return response, err
 		}
 		if err == nil {
@@ -35,4 +35,14 @@ func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 			}
 		}
 	}
+}
+
+func repeatable(request *http.Request, response *http.Response, err error) bool {
+	if request.Method == http.MethodPatch { // it appends, so none of it may have been taken
+		return err == nil && response.StatusCode == http.StatusTooManyRequests
+	}
+	if err != nil {
+		return Dropped(err)
+	}
+	return Busy(response.StatusCode)
 }

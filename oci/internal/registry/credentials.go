@@ -4,11 +4,13 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
+	"maps"
 	"os"
 	"strings"
 
 	"github.com/distribution/reference"
 	dockerconfig "github.com/docker/cli/cli/config"
+	dockertypes "github.com/docker/cli/cli/config/types"
 	"github.com/google/go-containerregistry/pkg/authn"
 	podmanconfig "go.podman.io/image/v5/pkg/docker/config"
 )
@@ -74,6 +76,8 @@ func (c Client) credentialsIn(file string, repository reference.Named) (authn.Au
 	if host == "docker.io" {
 		host = authn.DefaultAuthKey
 	}
+	// Docker would take a login for another part of the registry as one for all of it.
+	maps.DeleteFunc(config.AuthConfigs, func(key string, _ dockertypes.AuthConfig) bool { return key != host })
 	docker, err := config.GetAuthConfig(host)
 	return authn.AuthConfig{Username: docker.Username, Password: docker.Password, IdentityToken: docker.IdentityToken, RegistryToken: docker.RegistryToken}, err
 }
