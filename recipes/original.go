@@ -155,7 +155,7 @@ func (r *Recipe) judgeOriginal(c *originalConfig) {
 		{"alpine.rootfsPackages", c.OCI != nil, "the root comes from oci.image"},
 	} {
 		if ignored.applies && r.source.Has(ignored.key) {
-			r.warnings = append(r.warnings, r.source.Fault(ignored.key, fmt.Errorf("ignored: %s", ignored.reason)).Error())
+			r.warn(ignored.key, "ignored: "+ignored.reason)
 		}
 	}
 }

@@ -1,10 +1,14 @@
 package recipes
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gondolin/gondolin/cache/image"
@@ -52,11 +56,20 @@ func decode(path string, doc *document.Document) (*Recipe, error) {
 		r.Name = nameFromPath(path)
 	}
 	r.normalize()
+	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
+		if strings.Contains(r.Env[name], "$"+name) || strings.Contains(r.Env[name], "${"+name+"}") {
+			r.warn("env."+name, "$"+name+" is not expanded, as it would be in a Dockerfile; write out the whole value")
+		}
+	}
 	r.check(func(key, format string, args ...any) { doc.Faultf(r.writtenKey(key), format, args...) })
 	if err := doc.Err(); err != nil {
 		return nil, err
 	}
 	return r, nil
+}
+
+func (r *Recipe) warn(key, message string) {
+	r.warnings = append(r.warnings, r.source.Fault(key, errors.New(message)).Error())
 }
 
 // normalize gives one spelling to values that have several, so that respelling
@@ -92,6 +105,9 @@ func (r *Recipe) normalize() {
 	for _, keyword := range keywords {
 		*keyword = strings.ToLower(strings.TrimSpace(*keyword))
 	}
+	if name, _, _ := strings.Cut(r.Kernel.Source, ":"); strings.EqualFold(name, "alpine") || strings.EqualFold(name, "debian") {
+		r.Kernel.Source = strings.ToLower(r.Kernel.Source)
+	}
 	r.Kernel.SHA256 = strings.TrimPrefix(r.Kernel.SHA256, "sha256:")
 	if r.Alpine != nil {
 		r.Alpine.Version = strings.TrimPrefix(r.Alpine.Version, "v")
@@ -109,15 +125,9 @@ func appendEach(pointers []*string, lists ...[]string) []*string {
 
 func stem(path string) string { return strings.TrimSuffix(path, filepath.Ext(path)) }
 
-// nameFromPath makes a tag out of a file's stem, which may be anything.
+// nameFromPath returns a file's stem, less what a tag cannot start or end with.
 func nameFromPath(path string) string {
-	words := strings.FieldsFunc(strings.ToLower(stem(filepath.Base(path))), func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < '0' || r > '9') && r != '.' && r != '_'
-	})
-	if name := strings.Trim(strings.Join(words, "-"), "._-"); name != "" {
-		return name
-	}
-	return "image"
+	return cmp.Or(strings.Trim(stem(filepath.Base(path)), ".-: "), "image")
 }
 
 // JSON returns the recipe in a form that [Parse] reads. It travels with the

@@ -21,7 +21,7 @@ alpine:
   repositories: [./repo]
   keys: ./repo.rsa.pub
   packages: [bash, "curl>=8", "!wget", ./local.apk]
-kernel: {source: debian, modules: all, cmdline: quiet}
+kernel: {source: Debian, modules: all, cmdline: quiet}
 steps:
   - copy: {src: ./app, dest: /opt/app, owner: 1000:1000, mode: 0755, exclude: [.env]}
   - run: make install
@@ -85,10 +85,15 @@ func TestValuesAreReadAsMeant(t *testing.T) {
 }
 
 func TestDefaults(t *testing.T) {
-	r := mustParse(t, "My Tools (2).yml", "from: {image: a, platform: linux/arm64/v8}\ndebian:\n")
-	if r.Name != "my-tools-2" || r.TargetArch() != image.ARM64 || r.Debian == nil {
+	r := mustParse(t, ".My.Tools.yml", "from: {image: a, platform: linux/arm64/v8}\ndebian:\n")
+	if r.Name != "My.Tools" || r.TargetArch() != image.ARM64 || r.Debian == nil {
 		t.Errorf("name %q, arch %s, debian %v", r.Name, r.TargetArch(), r.Debian)
 	}
+}
+
+func TestAVariableThatNamesItselfIsWarnedOf(t *testing.T) {
+	r := mustParse(t, "r.yaml", "from: a\nenv:\n  PS1: $USER\n  PATH: /opt/bin:$PATH\n")
+	assertLines(t, strings.Join(r.Warnings(), "\n"), "r.yaml:4: env.PATH: $PATH is not expanded")
 }
 
 func TestEveryFaultInOneRun(t *testing.T) {

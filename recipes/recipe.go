@@ -43,7 +43,7 @@ func (r *Recipe) Path(name string) string {
 	return filepath.Join(r.Dir, name)
 }
 
-// Warnings lists the keys of another tool's config that have no effect here.
+// Warnings lists what is valid but has no effect, or probably not the one meant.
 func (r *Recipe) Warnings() []string { return r.warnings }
 
 // Scratch, as a [Base]'s image, is an empty root.

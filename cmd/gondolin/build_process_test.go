@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -21,7 +20,6 @@ import (
 	"github.com/gondolin/gondolin/internal/apktest"
 	"github.com/gondolin/gondolin/internal/buildtest"
 	"github.com/gondolin/gondolin/internal/disktest"
-	"github.com/gondolin/gondolin/internal/testenv"
 	"github.com/gondolin/gondolin/internal/vmtest"
 )
 
@@ -190,31 +188,29 @@ func TestASignalSpoilsNothing(t *testing.T) {
 }
 
 func TestAFullDiskSpoilsNothing(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("a small file system is made with Linux's user namespaces")
-	}
-	unshare := testenv.Tool(t, "unshare") + " --map-root-user --mount "
 	w := newWorkspace(t, "from: tar:base.tar\nkernel: vmlinuz\nsteps: [{copy: {src: big, dest: /}}]")
-	if out, err := w.shell(unshare + "mount -t tmpfs small /mnt").CombinedOutput(); err != nil {
-		t.Skipf("this host allows no user namespace to mount a small file system: %s", out)
-	}
 	writeBuildInputs(t, w.dir)
 	buildtest.SeedAgent(t, w.path("home"))
 	w.write("big", strings.Repeat("data", 4<<20))
 	// The smaller size stops the copy's archive, and the larger one the disk.
-	w.write("full.sh", `mkdir small
-		for size in 12m 32m; do
+	w.write("full.sh", `for size in 12m 32m; do
 			mount -t tmpfs -o size=$size small small
 			cp -R home/. small
 			GONDOLIN_HOME=small gondolin build r.yaml 2>&1 || echo "status $?"
 			rm -rf home; cp -R small home
 		done`)
-	out := w.output(w.shell(unshare + "sh -e full.sh"))
-	for _, want := range []string{"no space left on device", "gondolin cache gc", "status 1"} {
-		if strings.Count(out, want) < 2 {
-			t.Errorf("want %q twice in:\n%s", want, out)
+	const unshare = "unshare --map-root-user --mount "
+	script, want := unshare+"sh -e full.sh", []string{"no space left on device", "gondolin cache gc", "status 1"}
+	if w.shell("mkdir small; "+unshare+"mount -t tmpfs small small").Run() != nil {
+		// Where no small file system can be had, a limit on files' size fails writes too.
+		script = `for _ in 1 2; do (ulimit -f 8192; gondolin build r.yaml 2>&1) || echo "status $?"; done`
+		want = []string{"file too large", "status 1"}
+	}
+	out := w.output(w.shell(script))
+	for _, text := range want {
+		if strings.Count(out, text) != 2 {
+			t.Errorf("want %q twice in:\n%s", text, out)
 		}
 	}
-	t.Log(out)
 	w.assertUnspoilt()
 }

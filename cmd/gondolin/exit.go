@@ -57,9 +57,6 @@ func report(ctx context.Context, cmd *cobra.Command, err error) int {
 		return statusSignal + int(caught.signal)
 	}
 	fmt.Fprintln(os.Stderr, "gondolin:", err)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		fmt.Fprintln(os.Stderr, "Free some space (`gondolin cache gc` may help), or set GONDOLIN_HOME to a folder on a larger disk.")
-	}
 	if !ok {
 		return statusFailure
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -52,7 +53,7 @@ func classifyUsage(cmd *cobra.Command) {
 		if checkArgs != nil {
 			err = checkArgs(cmd, args)
 		}
-		if err = errors.Join(err, cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
+		if err = errors.Join(err, cmd.ValidateRequiredFlags(), rewordConflict(cmd.ValidateFlagGroups())); err != nil {
 			return usageErrorf("%w", err)
 		}
 		return nil
@@ -60,6 +61,18 @@ func classifyUsage(cmd *cobra.Command) {
 	for _, sub := range cmd.Commands() {
 		classifyUsage(sub)
 	}
+}
+
+// rewordConflict shortens cobra's message about flags that exclude each other.
+func rewordConflict(err error) error {
+	if err == nil {
+		return nil
+	}
+	_, names, _ := strings.Cut(err.Error(), "none of the others can be; [")
+	if names, ok := strings.CutSuffix(names, "] were all set"); ok {
+		return fmt.Errorf("--%s exclude each other; give one", strings.ReplaceAll(names, " ", " and --"))
+	}
+	return err
 }
 
 func rejectUnknownCommand(cmd *cobra.Command, args []string) error {

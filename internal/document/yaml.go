@@ -6,6 +6,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -13,6 +14,10 @@ import (
 // parseYAML returns nil after a fault that leaves nothing to decode.
 func (d *Document) parseYAML(text string) *node {
 	raw, err := firstDocument(text)
+	if err != nil && strings.HasPrefix(strings.TrimSpace(text), "```") {
+		d.faultAt(1, "", errors.New("the file starts with Markdown's ```; remove that line and the closing one"))
+		return nil
+	}
 	if err != nil || strings.Contains(text, "\u00a0") {
 		// Mend the indentation, if that is the trouble, to find the other faults too.
 		if mended := d.mendIndentation(text, err != nil); mended != text {
@@ -30,7 +35,7 @@ func (d *Document) parseYAML(text string) *node {
 		d.faultAt(1, "", errors.New("the file is empty; want keys and values in YAML or JSON"))
 		return nil
 	}
-	c := &converter{}
+	c := &converter{lines: strings.Split(text, "\n")}
 	root, err := c.convert(raw, 0)
 	if err != nil {
 		d.faultAt(c.line, "", err)
@@ -67,14 +72,17 @@ func (d *Document) mendIndentation(text string, tabs bool) string {
 	for i, line := range lines {
 		rest := strings.TrimLeft(line, " \t\u00a0")
 		indent := line[:len(line)-len(rest)]
+		key, value, isPair := strings.Cut(strings.TrimPrefix(rest, "- "), ":")
+		if !isPair || strings.ContainsAny(key, " \t") {
+			key = ""
+		}
 		switch {
+		case key != "" && strings.HasPrefix(value, "\u00a0"):
+			d.faultAt(i+1, key, errors.New("a no-break space follows the colon, as copied from a web page; retype it"))
+			rest = strings.Replace(rest, "\u00a0", " ", 1)
 		case strings.Contains(indent, "\u00a0"):
 			d.faultAt(i+1, "", errors.New("the line is indented with no-break spaces, as copied from a web page; retype them"))
 		case tabs && strings.Contains(indent, "\t") && rest != "":
-			key, _, found := strings.Cut(strings.TrimPrefix(rest, "- "), ":")
-			if !found || strings.ContainsAny(key, " \t") {
-				key = ""
-			}
 			d.faultAt(i+1, key, errors.New("the line is indented with a tab; YAML needs spaces"))
 		default:
 			continue
@@ -119,13 +127,32 @@ func explainSyntax(err error, text string) (int, error) {
 // converter expands aliases and merge keys.
 type converter struct {
 	budget
-	line int
+	lines []string
+	line  int // of the latest node
+}
+
+// hasEmptyTag reports whether a scalar starts with a lone !, which the parser
+// drops without a trace, turning the command "! grep x" into its opposite.
+func (c *converter) hasEmptyTag(raw *yaml.Node) bool {
+	const maxTagColumn = 1000 // keeps a file that is one long line from taking quadratic time
+	if raw.Kind != yaml.ScalarNode || raw.Line < 1 || raw.Line > len(c.lines) || raw.Column < 1 || raw.Column > maxTagColumn {
+		return false
+	}
+	rest := c.lines[raw.Line-1]
+	for range raw.Column - 1 {
+		_, size := utf8.DecodeRuneInString(rest)
+		rest = rest[size:]
+	}
+	return strings.HasPrefix(rest, "! ")
 }
 
 func (c *converter) convert(raw *yaml.Node, depth int) (*node, error) {
 	c.line = raw.Line
 	if err := c.spend(depth); err != nil {
 		return nil, err
+	}
+	if c.hasEmptyTag(raw) {
+		return nil, errors.New("YAML would drop the ! before this value; quote a value that starts with !")
 	}
 	n := &node{line: raw.Line}
 	if strings.HasPrefix(raw.Tag, "!") && !strings.HasPrefix(raw.Tag, "!!") {
