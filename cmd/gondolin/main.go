@@ -21,7 +21,7 @@ func main() {
 func run(ctx context.Context, args []string) int {
 	app := newApp()
 	root := newRootCommand(app)
-	root.SetArgs(args)
+	root.SetArgs(joinOptionalValues(root, args))
 	cmd, err := root.ExecuteContextC(ctx)
 	app.close()
 	return report(ctx, cmd, err)

@@ -20,6 +20,7 @@ type Kind string
 const (
 	HTTP Kind = "http"
 	TLS  Kind = "tls"
+	SSH  Kind = "ssh"
 	TCP  Kind = "tcp"
 	UDP  Kind = "udp"
 	ICMP Kind = "icmp"
@@ -40,20 +41,24 @@ const (
 )
 
 // Record is one decision. It never holds a secret's value, a query or a header.
-// Host, Method and Path are the guest's words: quote them before they reach a
-// terminal.
+// Host, Method, Path, User and Command are the guest's words: quote them before
+// they reach a terminal.
 type Record struct {
 	Time    time.Time `json:"time"`
 	Kind    Kind      `json:"kind"`
 	Verdict Verdict   `json:"verdict"`
 
-	// Method is an HTTP method, a DNS query's type or an operation on a file.
+	// Method is an HTTP method, a DNS query's type, an operation on a file, or
+	// what SSH was asked for.
 	Method string `json:"method,omitempty"`
 	Scheme string `json:"scheme,omitempty"`
 	Host   string `json:"host,omitempty"`
 	Port   uint16 `json:"port,omitempty"`
 	// Path is a URL's path, or a file's path in the guest.
 	Path string `json:"path,omitempty"`
+	// User and Command are who was to be logged in over SSH, and what was to run.
+	User    string `json:"user,omitempty"`
+	Command string `json:"command,omitempty"`
 	// Address is what was dialled for Host.
 	Address string `json:"address,omitempty"`
 	// Programs are the connecting program and its ancestors, where a rule asked.

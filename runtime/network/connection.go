@@ -53,6 +53,10 @@ func (g *Gateway) serveWeb(f *flow) {
 	_ = f.SetDeadline(time.Now().Add(handshakeTimeout))
 	plain := newPeekedConn(f, f)
 	first, err := plain.reader.Peek(1)
+	if plain.isSSH() {
+		g.serveSSH(plain)
+		return
+	}
 	if err == nil && first[0] == tlsHandshakeRecord {
 		secure := g.endTLS(plain)
 		if secure == nil {

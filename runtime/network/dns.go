@@ -33,7 +33,7 @@ func (g *Gateway) answerDNS(ctx context.Context, network string, server netip.Ad
 		return query.NoRecords() // The guest could not reach the address.
 	case name == wire.Hostname && query.WantsIPv4():
 		return query.Answer(wire.GuestAddress)
-	case g.options.DNS != SyntheticDNS && g.options.Hosts[name] == nil && !slices.Contains(regime.mapped, name) && !isLocalhost(name):
+	case g.options.DNS != SyntheticDNS && g.options.Hosts[name] == nil && !slices.Contains(regime.mapped, name) && !regime.NamesSSHHost(name) && !isLocalhost(name):
 		return g.forwardDNS(ctx, regime, network, server, query)
 	case !valid:
 		return query.NoSuchName()

@@ -48,6 +48,7 @@ type Gateway struct {
 	upstream  *upstream
 	web       *webServer
 	stack     *netstack.Stack
+	ssh       sshState
 
 	mu      sync.Mutex
 	current *regime

@@ -48,6 +48,9 @@ type Options struct {
 	// Middleware sees each HTTP request, the first one outermost.
 	Middleware []Middleware
 
+	// SSH holds the keys and the known hosts for the guest's SSH commands.
+	SSH SSHOptions
+
 	// DNS defaults to [SyntheticDNS].
 	DNS DNSMode
 	// DNSServers default to those in the host's /etc/resolv.conf.
@@ -74,7 +77,7 @@ func (o Options) Validate() error {
 
 // withDefaults checks the options and spells their names canonically.
 func (o Options) withDefaults() (Options, error) {
-	var faults []error
+	faults := []error{o.SSH.validate()}
 	switch o.DNS {
 	case "", SyntheticDNS:
 		o.DNS = SyntheticDNS

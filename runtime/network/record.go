@@ -16,7 +16,7 @@ import (
 const maxRecordedText = 1024
 
 func (g *Gateway) record(record audit.Record) {
-	for _, text := range []*string{&record.Method, &record.Host, &record.Path, &record.Reason, &record.Error} {
+	for _, text := range []*string{&record.Method, &record.Host, &record.Path, &record.User, &record.Command, &record.Reason, &record.Error} {
 		if len(*text) > maxRecordedText {
 			*text = (*text)[:maxRecordedText] + "…"
 		}

@@ -17,6 +17,7 @@ type Decider struct {
 	secrets                map[string]secretScope
 	secretNames            []string
 	tcp                    []tcpMap
+	ssh                    sshPolicy
 	noWebSockets           bool
 }
 
@@ -39,6 +40,7 @@ func Compile(network Network) (*Decider, error) {
 		block:        c.hosts("blocked host", network.Block, false),
 		internal:     c.hosts("allowed internal host", network.AllowInternal, false),
 		secrets:      map[string]secretScope{},
+		ssh:          c.ssh(network.SSH),
 		noWebSockets: network.DisableWebSockets,
 	}
 	for i, r := range network.Rules {

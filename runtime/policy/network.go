@@ -36,6 +36,8 @@ type Network struct {
 	Secrets []Secret
 	// TCP lists the connections that are carried without being looked at.
 	TCP []TCPMap
+	// SSH lists the hosts and repositories that ssh and git may reach.
+	SSH SSH
 	// DisableWebSockets refuses requests to upgrade to a WebSocket.
 	DisableWebSockets bool
 }

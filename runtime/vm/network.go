@@ -81,7 +81,7 @@ func (h *host) tellGuest(ctx context.Context, rules policy.Network, resumed bool
 	for _, old := range reply.Open {
 		gateway.Disown(old.GuestPort, old.Remote())
 	}
-	return env, nil
+	return env, h.trustSSH(ctx, rules.SSH)
 }
 
 // trustEnv points each TLS library at the gateway's CA.
@@ -133,7 +133,7 @@ func (h *host) checkProgramRules(rules policy.Network) error {
 func (c Config) validateNetwork(rules policy.Network) error {
 	_, err := policy.Compile(rules)
 	faults := []error{err}
-	if c.NoNetwork && len(rules.Allow)+len(rules.AllowInternal)+len(rules.Rules)+len(rules.Secrets)+len(rules.TCP) > 0 {
+	if c.NoNetwork && len(rules.Allow)+len(rules.AllowInternal)+len(rules.Rules)+len(rules.Secrets)+len(rules.TCP)+len(rules.SSH.Allow)+len(rules.SSH.Repositories) > 0 {
 		faults = append(faults, errors.New("a sandbox without a network can have no allowed hosts, secrets or TCP maps; leave out one or the other"))
 	}
 	for _, variable := range c.Env {

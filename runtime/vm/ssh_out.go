@@ -1,0 +1,45 @@
+package vm
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+	"github.com/gondolin/gondolin/runtime/policy"
+)
+
+// trustSSH spares the guest's ssh the question about the gateway's host key. It
+// names only the policy's hosts, so that a server behind a TCP map keeps its own.
+func (h *host) trustSSH(ctx context.Context, rules policy.SSH) error {
+	patterns := slices.Clone(rules.Allow)
+	for _, repository := range rules.Repositories {
+		patterns = append(patterns, repository.Host)
+	}
+	if len(patterns) == 0 {
+		return nil
+	}
+	var lines strings.Builder
+	for _, pattern := range patterns {
+		fmt.Fprintln(&lines, knownHostsNames(pattern), h.network.gateway.SSHHostKey())
+	}
+	if _, err := wire.SetKnownHosts.Call(ctx, h.guest, lines.String()); err != nil {
+		return fmt.Errorf("setting up SSH from the guest: %w", err)
+	}
+	return nil
+}
+
+func knownHostsNames(pattern string) string {
+	host, port, _ := policy.SplitPattern(pattern) // The gateway has accepted it.
+	if strings.Contains(host, "/") {
+		host = "*" // The format has no address ranges.
+	}
+	switch {
+	case strings.HasSuffix(pattern, ":*"):
+		return fmt.Sprintf("%s,[%[1]s]:*", host)
+	case port == 0 || port == 22:
+		return host
+	}
+	return fmt.Sprintf("[%s]:%d", host, port)
+}
