@@ -22,13 +22,32 @@ func (s *Store) beginLease() (err error) {
 		return err
 	}
 	s.scratch = s.path(tempDir, id)
-	if err = os.Mkdir(s.scratch, 0o700); err == nil {
-		s.guard, err = os.OpenFile(s.path(guardFile), os.O_RDWR|os.O_CREATE, 0o600)
-	}
-	if err != nil {
+	if s.guard, err = os.OpenFile(s.path(guardFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		s.lease.Release()
 	}
 	return err
+}
+
+// needScratch makes the folder for temporary files. Open does not, so that a
+// store on a disk without one free block can still be opened and collected.
+func (s *Store) needScratch() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return s.closedError()
+	}
+	return os.MkdirAll(s.scratch, 0o700)
+}
+
+func (s *Store) createTemp() (file *os.File, err error) {
+	if err = s.needScratch(); err == nil {
+		file, err = os.CreateTemp(s.scratch, "")
+	}
+	return file, s.explain(err)
+}
+
+func (s *Store) closedError() error {
+	return fmt.Errorf("use the store in %s: %w", s.dir, fs.ErrClosed)
 }
 
 // Lease keeps a blob from collection until the Store is closed, whether or not
@@ -39,7 +58,7 @@ func (s *Store) Lease(digest Digest) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return fmt.Errorf("use the store in %s: %w", s.dir, fs.ErrClosed)
+		return s.closedError()
 	}
 	if s.leased[digest] {
 		return nil

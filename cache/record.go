@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"syscall"
 )
 
@@ -20,9 +21,9 @@ func (s *Store) writeRecord(path string, record any, durable bool) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
-	file, err := os.CreateTemp(s.scratch, "record-")
+	file, err := s.createTemp()
 	if err != nil {
-		return s.explain(err)
+		return err
 	}
 	_, err = file.Write(data)
 	if err == nil && durable {
@@ -33,11 +34,21 @@ func (s *Store) writeRecord(path string, record any, durable bool) error {
 	}
 	if err != nil {
 		_ = os.Remove(file.Name())
+	} else if durable {
+		syncDir(filepath.Dir(path))
 	}
 	return s.explain(err)
 }
 
-// explain adds the remedy to an error that means a full disk.
+// syncDir ignores failure, since not every file system can flush a folder.
+func syncDir(path string) {
+	if dir, err := os.Open(path); err == nil {
+		_ = dir.Sync()
+		_ = dir.Close()
+	}
+}
+
+// explain names the disk, not a temporary file, in an error that means it is full.
 func (s *Store) explain(err error) error {
 	if _, done := errors.AsType[*fullError](err); !done && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
 		return &fullError{dir: s.dir, cause: err}
@@ -51,7 +62,8 @@ type fullError struct {
 }
 
 func (e *fullError) Error() string {
-	return fmt.Sprintf("the disk that holds %s is full (%v); free some space, run `gondolin cache gc`, or set GONDOLIN_HOME to a larger disk", e.dir, e.cause)
+	errno, _ := errors.AsType[syscall.Errno](e.cause)
+	return fmt.Sprintf("the disk that holds %s is full (%v)", e.dir, errno)
 }
 
 func (e *fullError) Unwrap() error { return e.cause }

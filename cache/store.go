@@ -137,8 +137,10 @@ func (s *Store) Dir() string { return s.dir }
 
 // TempDir makes a folder on the store's file system. It is removed when the
 // Store is closed or, after a crash, by the next process that opens the store.
-func (s *Store) TempDir() (string, error) {
-	dir, err := os.MkdirTemp(s.scratch, "")
+func (s *Store) TempDir() (dir string, err error) {
+	if err = s.needScratch(); err == nil {
+		dir, err = os.MkdirTemp(s.scratch, "")
+	}
 	return dir, s.explain(err)
 }
 

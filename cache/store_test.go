@@ -104,7 +104,7 @@ func TestUnfinishedWritesLeaveNothing(t *testing.T) {
 	}
 }
 
-func TestFullDiskNamesTheRemedy(t *testing.T) {
+func TestFullDiskIsNamed(t *testing.T) {
 	if _, err := os.Stat("/dev/full"); err != nil {
 		t.Skip("this host has no /dev/full")
 	}
@@ -117,7 +117,7 @@ func TestFullDiskNamesTheRemedy(t *testing.T) {
 	if err == nil {
 		_, err = w.Commit()
 	}
-	wantError(t, err, "is full", "cache gc")
+	wantError(t, err, s.Dir()+" is full", "no space")
 	if !errors.Is(err, syscall.ENOSPC) || count(s, blobsDir) > 0 || len(must(os.ReadDir(s.scratch))) > 0 {
 		t.Errorf("a failed write left something, or hid its cause: %v", err)
 	}
@@ -231,7 +231,7 @@ func TestKilledProcessLeavesNothing(t *testing.T) {
 	check(t, child.Start())
 	must(bufio.NewReader(out).ReadString('\n'))
 	s := open(t, dir)
-	if freed := must(s.Collect(t.Context(), Collection{})).Freed; freed != 0 || count(s, tempDir) != 2 {
+	if freed := must(s.Collect(t.Context(), Collection{})).Freed; freed != 0 || count(s, tempDir) != 1 {
 		t.Fatalf("collection took %d bytes from a living process", freed)
 	}
 	check(t, child.Process.Kill())
@@ -239,7 +239,7 @@ func TestKilledProcessLeavesNothing(t *testing.T) {
 	check(t, s.Close())
 
 	s = open(t, dir)
-	if count(s, tempDir) != 1 || count(s, leasesDir) != 1 || count(s, locksDir) != 0 {
+	if count(s, tempDir) != 0 || count(s, leasesDir) != 1 || count(s, locksDir) != 0 {
 		t.Error("leftovers stayed")
 	}
 	if freed := must(s.Collect(t.Context(), Collection{})).Freed; freed != int64(len("leased")) {

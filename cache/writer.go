@@ -48,9 +48,9 @@ type Writer struct {
 
 // Create starts a new blob.
 func (s *Store) Create() (*Writer, error) {
-	file, err := os.CreateTemp(s.scratch, "blob-")
+	file, err := s.createTemp()
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, err
 	}
 	return s.newWriter(file, sha256.New(), 0), nil
 }

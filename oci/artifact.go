@@ -40,7 +40,9 @@ const (
 // maxFileSize bounds one file of an artifact.
 const maxFileSize = 1 << 40
 
-var fileNamePattern = regexp.MustCompile(`^\w[\w.-]{0,99}$`)
+var fileNamePattern = regexp.MustCompile(`^\w[\w.-]*$`)
+
+func isFileName(name string) bool { return len(name) <= 100 && fileNamePattern.MatchString(name) }
 
 // target is a repository or a layout folder that takes artifacts.
 type target interface {
@@ -163,29 +165,25 @@ func putIndex(ctx context.Context, to target, entries []v1.Descriptor) (cache.Di
 
 func slotOf(entry v1.Descriptor) string { return entry.Annotations[slotAnnotation] }
 
-// getFiles brings an artifact's files into the store, but for those it has.
-func getFiles(ctx context.Context, cfg Config, from source, layers []v1.Descriptor) ([]file, error) {
-	files := make([]file, len(layers))
-	return files, inParallel(ctx, layers, func(ctx context.Context, i int, layer v1.Descriptor) error {
-		packed, f, err := parseFile(layer)
-		if err != nil {
+// getFile brings a file of an artifact into the store, unless it is there.
+func getFile(ctx context.Context, cfg Config, from source, layer v1.Descriptor) (file, error) {
+	packed, f, err := parseFile(layer)
+	if err != nil {
+		return file{}, err
+	}
+	err = fetchOnce(ctx, cfg.Store, f.Digest, func() error {
+		return from.Stream(ctx, f.label("pull"), packed, func(r io.Reader) error {
+			_, err := unpack(ctx, cfg.Store, r, f.Size, f.Digest)
 			return err
-		}
-		err = fetchOnce(ctx, cfg.Store, f.Digest, func() error {
-			return from.Stream(ctx, f.label("pull"), packed, func(r io.Reader) error {
-				_, err := unpack(ctx, cfg.Store, r, f.Size, f.Digest)
-				return err
-			})
 		})
-		if err == nil {
-			f.Blob, err = cfg.Store.Get(f.Digest)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", f.name, err)
-		}
-		files[i] = f
-		return nil
 	})
+	if err == nil {
+		f.Blob, err = cfg.Store.Get(f.Digest)
+	}
+	if err != nil {
+		return file{}, fmt.Errorf("%s: %w", f.name, err)
+	}
+	return f, nil
 }
 
 func parseFile(layer v1.Descriptor) (packed cache.Blob, f file, err error) {
@@ -196,7 +194,7 @@ func parseFile(layer v1.Descriptor) (packed cache.Blob, f file, err error) {
 	var digestErr, sizeErr error
 	f.Digest, digestErr = cache.ParseDigest(layer.Annotations[digestAnnotation])
 	f.Size, sizeErr = strconv.ParseInt(layer.Annotations[sizeAnnotation], 10, 64)
-	if digestErr != nil || sizeErr != nil || f.Size < 0 || f.Size > maxFileSize || !fileNamePattern.MatchString(f.name) {
+	if digestErr != nil || sizeErr != nil || f.Size < 0 || f.Size > maxFileSize || !isFileName(f.name) {
 		return packed, f, fmt.Errorf("its part %.100q lacks a valid name, digest or size; push it again", f.name)
 	}
 	packed, err = blobOf(layer)

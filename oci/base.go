@@ -165,6 +165,9 @@ func lockImage(ctx context.Context, from source, root *manifest, platform v1.Pla
 		if strings.HasSuffix(string(entry.MediaType), "+encrypted") {
 			return recipes.LockedBase{}, errors.New("its layers are encrypted; decrypt it with `skopeo copy --decryption-key` first")
 		}
+		if !strings.Contains(string(entry.MediaType), "tar") && entry.MediaType != "" {
+			return recipes.LockedBase{}, fmt.Errorf("its layer %d is of type %.100q, and only tar layers can be read; convert it, or use another image", i+1, entry.MediaType)
+		}
 		blob, err := blobOf(entry)
 		if err != nil {
 			return recipes.LockedBase{}, err

@@ -32,7 +32,7 @@ func (o tarOrigin) resolve(ctx context.Context, _ v1.Platform) (recipes.LockedBa
 	var file, plain cache.Blob
 	if packed {
 		file, plain, err = unpackFile(ctx, o.cfg, o.path)
-	} else {
+	} else if err = checkEnd(o.path); err == nil {
 		plain, err = o.cfg.Store.Download(ctx, cache.Download{URL: o.path})
 		file = plain
 	}
@@ -45,6 +45,23 @@ func (o tarOrigin) fetch(ctx context.Context, locked recipes.LockedBase, _ []rec
 		return errChanged
 	}
 	return err
+}
+
+// checkEnd looks for the zero block that ends a tar file. Nothing else vouches
+// for a plain one, and a reader takes a cut between two members for the end.
+func checkEnd(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var last, zeros [512]byte
+	if at, err := file.Seek(-int64(len(last)), io.SeekEnd); err == nil && at%int64(len(last)) == 0 {
+		if _, err := io.ReadFull(file, last[:]); err != nil || last == zeros {
+			return err
+		}
+	}
+	return errors.New("it is cut short, or is no tar file; make or copy it again")
 }
 
 func isCompressed(path string) (bool, error) {

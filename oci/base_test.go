@@ -131,6 +131,11 @@ func TestLayerEncodingsGiveTheSameTree(t *testing.T) {
 		writeLayout(filepath.Join(cfg.Dir, kind), map[string]v1.Image{"a": Must(mutate.AppendLayers(containerImage("linux/amd64"), layer))})
 		wantFiles(t, cfg, from("oci:"+kind), sampleFiles)
 	}
+	for mediaType, want := range map[types.MediaType]string{"application/vnd.sylabs.image.layer.v1.squashfs": "squashfs", types.OCILayer + "+encrypted": "encrypted"} {
+		cfg := newConfig(t)
+		writeLayout(cfg.Dir+"/odd", map[string]v1.Image{"a": Must(mutate.AppendLayers(containerImage("linux/amd64"), static.NewLayer(plain, mediaType)))})
+		wantRefusal(t, cfg, "oci:odd", want)
+	}
 }
 
 func TestBadArchivesAreRefusedAndSpoilNothing(t *testing.T) {
@@ -148,7 +153,9 @@ func TestBadArchivesAreRefusedAndSpoilNothing(t *testing.T) {
 		{"docker-archive", saved, []byte(noise), "not a tar file"},
 		{"oci-archive", layoutTar, flip(layoutTar, len(layoutTar)/2), "wrong digest"},
 		{"tar", root, root[:len(root)/2], "cut short"},
-		{"tar", root, sampleFiles.tar()[:5000], "layer 1 of 1"},
+		{"tar", root, packed("gzip", sampleFiles.tar()[:5000]), "layer 1 of 1"},
+		{"tar", root, sampleFiles.tar()[:len(sampleFiles.tar())-1024], "cut short"}, // between two members
+		{"tar", root, sampleFiles.tar()[:len(sampleFiles.tar())-1100], "cut short"}, // in the padding
 		{"tar", root, nil, "is empty"},
 	} {
 		cfg := newConfig(t)

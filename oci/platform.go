@@ -82,7 +82,7 @@ type platformError struct {
 }
 
 func (e *platformError) add(offered *v1.Platform) {
-	if name := offered.String(); offered.Architecture != "unknown" && !slices.Contains(e.offered, name) {
+	if name := strings.Trim(fmt.Sprintf("%.40q", offered), `"`); offered.Architecture != "unknown" && !slices.Contains(e.offered, name) {
 		e.offered = append(e.offered, name)
 	}
 }

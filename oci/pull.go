@@ -107,7 +107,11 @@ func getImage(ctx context.Context, cfg Config, from source, m *manifest, origin 
 	if len(m.Layers) > maxImageFiles {
 		return Artifact{}, fmt.Errorf("it has %d parts, more than the limit of %d", len(m.Layers), maxImageFiles)
 	}
-	files, err := getFiles(ctx, cfg, from, m.Layers)
+	files := make([]file, len(m.Layers))
+	err = inParallel(ctx, m.Layers, func(ctx context.Context, i int, layer v1.Descriptor) (err error) {
+		files[i], err = getFile(ctx, cfg, from, layer)
+		return err
+	})
 	if err != nil {
 		return Artifact{}, err
 	}

@@ -87,7 +87,7 @@ func putImage(ctx context.Context, cfg Config, to target, artifact Artifact) (v1
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(extras)) {
-		if !fileNamePattern.MatchString(name) || slices.ContainsFunc(files, func(f file) bool { return f.name == name }) {
+		if !isFileName(name) || slices.ContainsFunc(files, func(f file) bool { return f.name == name }) {
 			return v1.Descriptor{}, fmt.Errorf("an attachment cannot be called %q", name)
 		}
 		files = append(files, file{name, extras[name]})

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -168,4 +169,44 @@ func TestSharedCache(t *testing.T) {
 	cfg := newConfig(t)
 	Check(t, cfg.Store.Record(cache.NewKey("step"), Must(cfg.Store.PutBytes(nil))))
 	WantError(t, oci.ExportCache(t.Context(), cfg, cfg.Dir, "a"), "holds other files")
+	for _, unclear := range []string{"team/cache:ci", "type=local,dest=cache", ""} {
+		WantError(t, oci.ExportCache(t.Context(), cfg, unclear, "a"), "./PATH for a folder")
+	}
+}
+
+func TestDamagedCacheGivesWhatItCan(t *testing.T) {
+	cfg, folder := newConfig(t), t.TempDir()
+	for _, result := range []string{noise, "small"} {
+		Check(t, cfg.Store.Record(cache.NewKey("step", result), Must(cfg.Store.PutBytes([]byte(result)))))
+	}
+	Check(t, oci.ExportCache(t.Context(), cfg, folder, "a"))
+	for _, blob := range Must(filepath.Glob(folder + "/blobs/sha256/*")) {
+		if Must(os.Stat(blob)).Size() >= int64(len(noise)) {
+			Damage(t, blob)
+		}
+	}
+	fresh := newConfig(t)
+	WantError(t, oci.ImportCache(t.Context(), fresh, folder, "a"), "wrong digest")
+	Must(fresh.Store.Lookup(cache.NewKey("step", "small")))
+	if _, err := fresh.Store.Lookup(cache.NewKey("step", noise)); err == nil {
+		t.Error("the damaged result is a hit")
+	}
+	Check(t, oci.ExportCache(t.Context(), cfg, folder, "a"))
+	Check(t, oci.ImportCache(t.Context(), fresh, folder, "a"))
+}
+
+// Machines must agree on a file's compressed bytes, or a registry stores it twice.
+func TestCompressionIgnoresTheProcessorCount(t *testing.T) {
+	registry := startRegistry(t)
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	pushed := map[string]bool{}
+	for _, processors := range []int{1, 4} {
+		runtime.GOMAXPROCS(processors)
+		cfg := newConfig(t)
+		program := Must(os.ReadFile(Must(os.Executable())))
+		pushed[Must(oci.Push(t.Context(), cfg, registry.host+"/a", oci.Artifact{Image: Image(t, cfg.Store, image.AMD64, string(program[:1<<20]))}))] = true
+	}
+	if len(pushed) != 1 {
+		t.Errorf("one image became %v", pushed)
+	}
 }

@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,9 +48,11 @@ func ExportCache(ctx context.Context, cfg Config, ref, scope string) error {
 		}
 		return err
 	}
-	switch {
-	case !IsRegistryRef(ref):
-		err = layout.Update(ctx, folderOf(ref), func(folder *layout.Writer) error { return export(folder) })
+	switch dir, unclear := folderOf(ref); {
+	case unclear != nil:
+		err = unclear
+	case dir != "":
+		err = layout.Update(ctx, dir, func(folder *layout.Writer) error { return export(folder) })
 	case cfg.Offline:
 		err = errors.New("the network is off; leave out --offline, or give a folder")
 	default:
@@ -62,7 +65,17 @@ func ExportCache(ctx context.Context, cfg Config, ref, scope string) error {
 	return nil
 }
 
-func folderOf(ref string) string { return strings.TrimPrefix(ref, "oci:") }
+// folderOf returns the folder that ref names, or nothing if it names a registry.
+func folderOf(ref string) (string, error) {
+	dir, isLayout := strings.CutPrefix(ref, "oci:")
+	switch {
+	case IsRegistryRef(ref):
+		return "", nil
+	case dir != "" && (isLayout || strings.ContainsAny(dir[:1], "./") || !strings.ContainsAny(dir, ":=")):
+		return dir, nil
+	}
+	return "", errors.New("write HOST/NAME:TAG for a registry (Docker Hub's host is docker.io), or ./PATH for a folder")
+}
 
 func usedFiles(store *cache.Store) (config []byte, files []file, err error) {
 	actions, inputs := store.Used()
@@ -109,7 +122,8 @@ func products(store *cache.Store, used []cache.Blob) (map[cache.Digest]bool, err
 
 // ImportCache brings in what [ExportCache] published at ref for a scope or, if
 // there is nothing for that one, for all scopes. Results that the store has
-// already stay. A ref that holds nothing yet is no error.
+// already stay. A ref that holds nothing yet is no error. Of a cache with a
+// damaged file, the rest is imported before the error is returned.
 //
 // Files are verified against their digests, but nothing can prove that a step
 // gave the result recorded for it: whoever can write to ref is trusted.
@@ -121,9 +135,11 @@ func ImportCache(ctx context.Context, cfg Config, ref, scope string) (err error)
 		}
 		return importScopes(ctx, cfg, from, index, scope)
 	}
-	switch {
-	case !IsRegistryRef(ref):
-		err = layout.View(ctx, folderOf(ref), func(folder *layout.Layout) error { return load(folder) })
+	switch dir, unclear := folderOf(ref); {
+	case unclear != nil:
+		err = unclear
+	case dir != "":
+		err = layout.View(ctx, dir, func(folder *layout.Layout) error { return load(folder) })
 	case cfg.Offline:
 		cfg.log().Warn("passing over the cache at " + ref + ", since the network is off")
 	default:
@@ -174,14 +190,19 @@ func importArtifact(ctx context.Context, cfg Config, from source, m *manifest) e
 	}
 	defer importer.Store.Close()
 	importer.Store.Logger = cfg.Store.Logger
-	files, err := getFiles(ctx, importer, from, m.Layers)
-	if err != nil {
-		return err
-	}
-	for _, f := range files {
-		if err := cfg.Store.Lease(f.Digest); err != nil {
+	damage := make([]error, len(m.Layers))
+	err = inParallel(ctx, m.Layers, func(ctx context.Context, i int, layer v1.Descriptor) error {
+		f, err := getFile(ctx, importer, from, layer)
+		if _, wrong := errors.AsType[*cache.MismatchError](err); wrong || errors.Is(err, fs.ErrNotExist) {
+			damage[i] = err // an action that needs this file will be a miss
+			return nil
+		} else if err != nil {
 			return err
 		}
+		return cfg.Store.Lease(f.Digest)
+	})
+	if err != nil {
+		return err
 	}
 	for _, action := range config.Actions {
 		if _, err := importer.Store.Lookup(action.Key); err == nil || action.Key.Local() {
@@ -191,5 +212,5 @@ func importArtifact(ctx context.Context, cfg Config, from source, m *manifest) e
 			return err
 		}
 	}
-	return nil
+	return cmp.Or(damage...)
 }

@@ -49,6 +49,12 @@ func init() {
 	scriptCommands["warmstore"] = func(ts *testscript.TestScript, _ bool, _ []string) {
 		vmtest.Warm(scriptT(ts), ts.Getenv("GONDOLIN_HOME"))
 	}
+	// finally ARG... runs gondolin in the present store once the script has ended.
+	scriptCommands["finally"] = func(ts *testscript.TestScript, _ bool, args []string) {
+		cmd := exec.Command("gondolin", args...)
+		cmd.Env = append(os.Environ(), "GONDOLIN_HOME="+ts.Getenv("GONDOLIN_HOME"))
+		ts.Defer(func() { _ = cmd.Run() })
+	}
 	// expandenv FILE replaces the variables in a file.
 	scriptCommands["expandenv"] = func(ts *testscript.TestScript, _ bool, args []string) {
 		storetest.WriteFile(scriptT(ts), ts.MkAbs(args[0]), os.Expand(ts.ReadFile(args[0]), ts.Getenv))

@@ -20,7 +20,7 @@ import (
 )
 
 // answerLimit is how long a registry may think about a request that it has whole.
-const answerLimit = 5 * time.Minute
+const answerLimit = 2 * time.Minute
 
 func (c Client) newTransport(at endpoint) (*http.Transport, error) {
 	standard, _ := http.DefaultTransport.(*http.Transport)
