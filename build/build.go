@@ -45,14 +45,18 @@ func (t *Target) build(ctx context.Context, cfg Config) (*image.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	if changed {
-		if err := t.writeLock(cfg, lock); isReadOnly(err) {
-			cfg.warnf("%v; the next build will resolve again", err)
-		} else if err != nil {
-			return nil, err
+	keepLock := sync.OnceValue(func() error {
+		if !changed {
+			return nil
 		}
-	}
-	img, err := j.buildLocked(ctx, lock, steps)
+		err := t.writeLock(cfg, lock)
+		if isReadOnly(err) {
+			cfg.warnf("%v; the next build will resolve again", err)
+			return nil
+		}
+		return err
+	})
+	img, err := j.buildLocked(ctx, lock, steps, keepLock)
 	if err != nil {
 		return nil, err
 	}
@@ -69,9 +73,12 @@ func (j job) shareCache(ctx context.Context, move func(context.Context, oci.Conf
 	return nil
 }
 
-func (j job) buildLocked(ctx context.Context, lock *recipes.Lock, steps []step) (*image.Image, error) {
-	b := &builder{job: j, inputs: lock.Architectures[j.Arch], steps: steps}
+func (j job) buildLocked(ctx context.Context, lock *recipes.Lock, steps []step, keepLock func() error) (*image.Image, error) {
+	b := &builder{job: j, inputs: lock.Architectures[j.Arch], steps: steps, keepLock: keepLock}
 	draft, err := b.build(ctx)
+	if err == nil {
+		err = keepLock()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +91,9 @@ type builder struct {
 	job
 	inputs *recipes.Inputs
 	steps  []step
+	// keepLock writes a new lock, once. It is called only when the inputs have
+	// proved usable, since a lock that pinned a cut file would refuse the whole one.
+	keepLock func() error
 
 	// These are made beside the root, which waits for them only to run a command
 	// or to take modules.

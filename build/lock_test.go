@@ -134,6 +134,18 @@ func TestChangedLocalFilesAreRefusedUntilUpdated(t *testing.T) {
 	p.refuses(recipe, Config{}, "r.yaml:4: alpine.packages[0]: ", "--update")
 }
 
+func TestOnlyUsableInputsAreLocked(t *testing.T) {
+	p := newProject(t)
+	for _, name := range []string{"base.tar", "vmlinuz"} {
+		whole := p.read(name)
+		p.write(name, string(whole[:515]))
+		p.refuses(onTar, Config{}, "r.yaml:", name)
+		p.write(name, string(whole))
+	}
+	p.refuses(onTar+steps("run: 'false'"), Config{}, "exit status 1")
+	p.build(onTar, Config{Locked: true})
+}
+
 func TestUnusableLocks(t *testing.T) {
 	p := newProject(t)
 	p.build(onTar, Config{})

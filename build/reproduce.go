@@ -55,7 +55,7 @@ func Reproduce(ctx context.Context, cfg Config, original *image.Image, grants Gr
 	if err := trusted.shareCache(ctx, oci.ImportCache, j.CacheFrom); err != nil {
 		return nil, err
 	}
-	img, err := j.buildLocked(ctx, lock, steps)
+	img, err := j.buildLocked(ctx, lock, steps, func() error { return nil })
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/gondolin/gondolin/alpine"
 	"github.com/gondolin/gondolin/build/fstree"
@@ -32,6 +33,15 @@ func (r *root) assemble(ctx context.Context) error {
 		return err
 	}
 	r.advance(r.packagesDigest())
+	if slices.ContainsFunc(r.steps, step.runs) {
+		// A step may fail or take long, and the next try should find the same inputs.
+		if _, err := r.kernel(); err != nil {
+			return err
+		}
+		if err := r.keepLock(); err != nil {
+			return err
+		}
+	}
 	for i, s := range r.steps {
 		if err := r.applyStep(ctx, i, s); err != nil {
 			return recipes.At(stepKey(i), err)
