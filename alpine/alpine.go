@@ -117,7 +117,11 @@ func (c Config) warn(message string, args ...any) {
 	}
 }
 
-func (c Config) download(ctx context.Context, d cache.Download) (cache.Blob, error) {
+func (c Config) complete(d cache.Download) cache.Download {
 	d.Client, d.Offline, d.Progress = c.Client, c.Offline, c.Progress
-	return c.Store.Download(ctx, d)
+	return d
+}
+
+func (c Config) download(ctx context.Context, d cache.Download) (cache.Blob, error) {
+	return c.Store.Download(ctx, c.complete(d))
 }

@@ -1,6 +1,7 @@
 package alpine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -54,9 +55,15 @@ func (c Config) fetchAll(ctx context.Context, spec recipes.Alpine, locked []reci
 	packages := make([]install.Package, len(locked))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelDownloads)
-	for i, p := range locked {
+	// One package cannot be inflated in parallel, so the largest start first.
+	order := make([]int, len(locked))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(locked[j].Size, locked[i].Size) })
+	for _, i := range order {
 		group.Go(func() (err error) {
-			packages[i], _, err = c.fetch(ctx, spec, p)
+			packages[i], _, err = c.fetch(ctx, spec, locked[i])
 			return err
 		})
 	}

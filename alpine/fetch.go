@@ -1,6 +1,7 @@
 package alpine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -20,92 +21,32 @@ const (
 	parallelDownloads = 8
 	// signatureSlack lets a package be signed anew without its index changing.
 	signatureSlack = 64 << 10
+	// Packages up to this size, which is most of them, never touch the disk in packed form.
+	maxBufferedBytes = 4 << 20
 )
-
-// Package is a package whose files have been checked against its description.
-type Package struct {
-	Info
-	// Data is an uncompressed tar of its files.
-	Data cache.Blob
-}
-
-// FetchPackage returns a locked package, from the store if it is there.
-func FetchPackage(ctx context.Context, config Config, spec recipes.Alpine, locked recipes.LockedAPK) (*Package, error) {
-	if err := config.check(); err != nil {
-		return nil, err
-	}
-	p, data, err := config.fetch(ctx, spec, locked)
-	if err != nil {
-		return nil, err
-	}
-	return &Package{infoOf(p.Package), data}, nil
-}
-
-// ReadPackage unpacks an .apk file that the caller has reason to trust, such as
-// a known digest. It does not look at signatures.
-func ReadPackage(ctx context.Context, store *cache.Store, apk cache.Blob) (*Package, error) {
-	p, file, err := openPackage(apk)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	blobs, err := store.Do(ctx, cache.NewKey("local/apk-data/1", apk.Digest), func() ([]cache.Blob, error) {
-		data, err := unpack(ctx, store, p)
-		return []cache.Blob{data}, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &Package{infoOf(p.Package), blobs[0]}, nil
-}
-
-// openPackage reads the front of an .apk file, which stays open for the rest.
-func openPackage(apk cache.Blob) (*archive.Package, io.Closer, error) {
-	file, err := os.Open(apk.Path)
-	if err != nil {
-		return nil, nil, err
-	}
-	p, err := archive.OpenPackage(io.NewSectionReader(file, 0, apk.Size))
-	if err != nil {
-		return nil, nil, errors.Join(err, file.Close())
-	}
-	return p, file, nil
-}
-
-func unpack(ctx context.Context, store *cache.Store, p *archive.Package) (cache.Blob, error) {
-	w, err := store.Create()
-	if err != nil {
-		return cache.Blob{}, err
-	}
-	defer w.Close()
-	if err := p.Unpack(ctx, w); err != nil {
-		return cache.Blob{}, err
-	}
-	return w.Commit()
-}
 
 // fetch returns a locked package and its files. The store keeps the control
 // section and the unpacked data under the checksum.
 func (c Config) fetch(ctx context.Context, spec recipes.Alpine, locked recipes.LockedAPK) (install.Package, cache.Blob, error) {
-	blobs, err := c.Store.Do(ctx, cache.NewKey("apk/1", locked.Checksum), func() ([]cache.Blob, error) {
-		apk, source, err := c.obtain(ctx, spec, locked)
-		if err != nil {
-			return nil, err
-		}
-		blobs, err := c.verifyAndSplit(ctx, apk, locked)
-		if err != nil && ctx.Err() == nil {
-			err = fmt.Errorf("refusing %s: %w", source, err)
-		}
+	var p *archive.Package
+	blobs, err := c.Store.Do(ctx, cache.NewKey("apk/1", locked.Checksum), func() (blobs []cache.Blob, err error) {
+		err = c.withFile(ctx, spec, locked, func(file *io.SectionReader) (err error) {
+			if p, err = archive.OpenPackage(file); err == nil {
+				blobs, err = c.verifyAndStore(ctx, p, locked)
+			}
+			return err
+		})
 		return blobs, err
 	})
+	if err == nil && p == nil {
+		var control []byte
+		if control, err = blobs[0].Bytes(); err == nil {
+			p, err = archive.OpenPackage(sectionOf(control))
+		}
+	}
 	if err != nil {
 		return install.Package{}, cache.Blob{}, err
 	}
-	p, file, err := openPackage(blobs[0])
-	if err != nil {
-		return install.Package{}, cache.Blob{}, err
-	}
-	defer file.Close()
 	if p.Name != locked.Name || p.Version != locked.Version {
 		return install.Package{}, cache.Blob{}, fmt.Errorf("%s-%s is listed with the checksum of %s; build with --update", locked.Name, locked.Version, p.Package)
 	}
@@ -116,12 +57,7 @@ func (c Config) fetch(ctx context.Context, spec recipes.Alpine, locked recipes.L
 	return install.Package{Package: p.Package, Scripts: p.Scripts, Data: blobs[1].Path}, blobs[1], nil
 }
 
-func (c Config) verifyAndSplit(ctx context.Context, apk cache.Blob, locked recipes.LockedAPK) ([]cache.Blob, error) {
-	p, file, err := openPackage(apk)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
+func (c Config) verifyAndStore(ctx context.Context, p *archive.Package, locked recipes.LockedAPK) ([]cache.Blob, error) {
 	if p.Checksum != locked.Checksum {
 		return nil, fmt.Errorf("its checksum is %s, but the signed index gave %s; if the package was rebuilt, build with --update", p.Checksum, locked.Checksum)
 	}
@@ -133,23 +69,57 @@ func (c Config) verifyAndSplit(ctx context.Context, apk cache.Blob, locked recip
 	return []cache.Blob{control, data}, err
 }
 
-// obtain brings a locked package's file into the store, and says where it came from.
-func (c Config) obtain(ctx context.Context, spec recipes.Alpine, locked recipes.LockedAPK) (apk cache.Blob, source string, err error) {
+// withFile gets a locked package's file, as yet unverified, and gives it to use.
+func (c Config) withFile(ctx context.Context, spec recipes.Alpine, locked recipes.LockedAPK, use func(*io.SectionReader) error) error {
 	name := locked.Name + "-" + locked.Version + ".apk"
+	var buffer bytes.Buffer
+	var blob cache.Blob
+	var err error
 	if locked.Repository == "" {
-		apk, err = c.localFile(ctx, spec, locked)
-		return apk, name, err
+		blob, err = c.localFile(ctx, spec, locked)
+	} else {
+		var r repository
+		if r, err = c.repositoryOf(spec, locked); err != nil {
+			return err
+		}
+		blob, err = c.downloadPackage(ctx, r, name, locked.Size, &buffer)
+		name = fetch.Redact(r.file(string(c.Arch), name))
 	}
-	r, err := c.repositoryOf(spec, locked)
 	if err != nil {
-		return apk, "", err
+		return err
 	}
-	address := r.file(string(c.Arch), name)
-	apk, err = c.download(ctx, cache.Download{URL: address, MaxSize: locked.Size + signatureSlack})
+	content := sectionOf(buffer.Bytes())
+	if blob.Path != "" {
+		file, err := os.Open(blob.Path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		content = io.NewSectionReader(file, 0, blob.Size)
+	}
+	if err = use(content); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("refusing %s: %w", name, err)
+	}
+	return err
+}
+
+// downloadPackage fills buffer with a small package from a server, and returns a blob for any other.
+func (c Config) downloadPackage(ctx context.Context, r repository, name string, size int64, buffer *bytes.Buffer) (blob cache.Blob, err error) {
+	d := c.complete(cache.Download{URL: r.file(string(c.Arch), name), MaxSize: size + signatureSlack})
+	if r.isRemote() && size <= maxBufferedBytes {
+		buffer.Grow(int(max(size, 0)) + bytes.MinRead)
+		err = c.Store.Stream(ctx, d, func(body io.Reader) error {
+			buffer.Reset()
+			_, err := buffer.ReadFrom(body)
+			return err
+		})
+	} else {
+		blob, err = c.Store.Download(ctx, d)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("%s is neither in %s nor in the cache; repositories drop old versions, so build with --update to take the current one", name, r)
+		return blob, fmt.Errorf("%s is neither in %s nor in the cache; repositories drop old versions, so build with --update to take the current one", name, r)
 	}
-	return apk, fetch.Redact(address), r.unreachable(ctx, err)
+	return blob, r.unreachable(ctx, err)
 }
 
 // localFile finds the one of the recipe's .apk files that was locked.

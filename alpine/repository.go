@@ -27,6 +27,10 @@ type repository struct {
 
 func (r repository) isOwn() bool { return strings.HasPrefix(r.id, "#") }
 
+func (r repository) isRemote() bool {
+	return strings.HasPrefix(r.location, "http://") || strings.HasPrefix(r.location, "https://")
+}
+
 func (r repository) String() string {
 	if r.isOwn() {
 		return fetch.Redact(r.location)
@@ -124,7 +128,7 @@ func (c Config) repositoryOf(spec recipes.Alpine, p recipes.LockedAPK) (reposito
 func (r repository) unreachable(ctx context.Context, err error) error {
 	_, onThisHost := errors.AsType[*fs.PathError](err)
 	switch {
-	case err == nil, ctx.Err() != nil, onThisHost, errors.Is(err, fs.ErrNotExist), errors.Is(err, cache.ErrOffline), !strings.HasPrefix(r.location, "http"):
+	case err == nil, ctx.Err() != nil, onThisHost, errors.Is(err, fs.ErrNotExist), errors.Is(err, cache.ErrOffline), !r.isRemote():
 		return err
 	case r.isOwn():
 		return fmt.Errorf("%w; check the repository's address and the network", err)
@@ -140,13 +144,13 @@ func (r repository) guestLine() string {
 		return DefaultMirror + "/" + r.id
 	}
 	address, err := url.Parse(r.location)
-	if err != nil || address.Scheme != "http" && address.Scheme != "https" {
+	if err != nil || !r.isRemote() {
 		return ""
 	}
 	if host := address.Hostname(); host == "localhost" || net.ParseIP(host).IsLoopback() {
 		return ""
 	}
-	address.User = nil
+	address.User, address.RawQuery = nil, "" // either may hold a credential
 	if r.tag != "" {
 		return "@" + r.tag + " " + address.String()
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/internal/apktest"
 	"github.com/gondolin/gondolin/internal/testenv"
 	"github.com/gondolin/gondolin/recipes"
@@ -167,6 +168,13 @@ func TestDroppedPackage(t *testing.T) {
 
 	f.emptyStore()
 	wantError(t, Apply(t.Context(), f.Config, f.spec, lock, fstree.New()), "a-1.0-r0.apk", "--update")
+	f.web.dir, f.spec.Repositories = f.Dir, []string{"https://repo.example/repo"}
+	wantError(t, Apply(t.Context(), f.Config, f.spec, lock, fstree.New()), "a-1.0-r0.apk", "--update")
+
+	f.Offline, f.web.requests = true, nil
+	if err := Apply(t.Context(), f.Config, f.spec, lock, fstree.New()); !errors.Is(err, cache.ErrOffline) || len(f.web.requests) > 0 {
+		t.Errorf("offline: %v after fetching %q", err, f.web.requests)
+	}
 }
 
 func TestLocalFile(t *testing.T) {
