@@ -59,8 +59,11 @@ type Config struct {
 
 	// Env holds NAME=VALUE pairs that are added to the image's environment.
 	Env []string
-	// User and Dir are for commands and files that name none, in place of the image's.
+	// User and Dir are for commands and files that name none, in place of the
+	// image's. Either is made if the image lacks it.
 	User, Dir string
+	// Confinement, if set, restricts every command that does not ask to be root.
+	Confinement *Confinement
 	// Limits apply to each command, unless it changes them.
 	Limits Limits
 
@@ -108,7 +111,7 @@ const (
 
 // Validate reports every setting that no sandbox could have. [Start] calls it.
 func (c Config) Validate() error {
-	faults := []error{c.Limits.validate(), validateEnv(c.Env), c.validateNetwork(c.Network), c.Gateway.Validate()}
+	faults := []error{c.Limits.validate(), validateEnv(c.Env), c.Confinement.validate(), c.validateNetwork(c.Network), c.Gateway.Validate()}
 	fault := func(format string, args ...any) { faults = append(faults, fmt.Errorf(format, args...)) }
 	if c.Memory != 0 && (c.Memory < minMemory || c.Memory > maxMemory) {
 		fault("memory of %s is out of range: give 128 MiB to 1 TiB, with a unit, as in 512M or 2G", bytesize.Format(c.Memory))

@@ -68,8 +68,13 @@ func (h *host) accept(listener net.Listener) {
 			return
 		case err != nil:
 			time.Sleep(50 * time.Millisecond) // Out of descriptors, most likely.
+		case !h.visitors.enter():
+			conn.Close()
 		default:
-			h.clients.Go(func() { h.serveClient(conn, farewell) })
+			h.clients.Go(func() {
+				defer h.visitors.leave()
+				h.serveClient(conn, farewell)
+			})
 		}
 	}
 }

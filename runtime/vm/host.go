@@ -56,6 +56,7 @@ type host struct {
 	// released is closed when all but the clients' connections is gone, done after that.
 	released, done chan struct{}
 	clients        sync.WaitGroup
+	visitors       visitors
 }
 
 func newHost(config Config) *host {
@@ -132,6 +133,10 @@ func (h *host) attach(ctx context.Context) error {
 		return err
 	}
 
+	if err := h.makeUser(ctx); err != nil {
+		return err
+	}
+
 	var networkEnv []string
 	var attaching errgroup.Group
 	attaching.Go(func() (err error) {
@@ -142,7 +147,10 @@ func (h *host) attach(ctx context.Context) error {
 	if err := attaching.Wait(); err != nil {
 		return err
 	}
-	return h.setDefaults(ctx, networkEnv)
+	if err := h.setDefaults(ctx, networkEnv); err != nil {
+		return err
+	}
+	return h.confine(ctx)
 }
 
 func (h *host) setDefaults(ctx context.Context, networkEnv []string) error {
@@ -154,8 +162,6 @@ func (h *host) setDefaults(ctx context.Context, networkEnv []string) error {
 	})
 	return err
 }
-
-func (h *host) user() string { return cmp.Or(h.config.User, h.source.image.Manifest.User) }
 
 func now() wire.Clock { return wire.Clock(time.Now().UnixNano()) }
 

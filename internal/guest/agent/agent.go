@@ -45,6 +45,8 @@ type agent struct {
 	rootMode wire.RootMode // empty until the root is mounted
 	defaults wire.Defaults
 	bootEnv  []string
+	// confinement is nil where there is none.
+	confinement *confinement
 }
 
 // Run is the agent as PID 1, where it returns only on failure, and one of its

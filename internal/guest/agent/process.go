@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -69,13 +70,30 @@ func (a *agent) startProcess(stream *wire.Stream, request wire.ExecRequest) (*pr
 	if who.Uid != 0 || who.Gid != 0 {
 		attr.Sys.Credential = &who.Credential
 	}
-	if p.pid, p.exited, err = a.children.start(program, request.Args, attr); err != nil {
+	prefetch(within(dir, program))
+	if err := a.confinementOf(who).run(func() (err error) {
+		if p.pid, p.exited, err = a.children.start(program, request.Args, attr); err != nil {
+			return refusal{fmt.Errorf("%s: %w", request.Args[0], err)}
+		}
+		return nil
+	}); err != nil {
 		p.stdio.abandon()
 		a.cgroups.release(p.group)
-		return nil, refusal{fmt.Errorf("%s: %w", request.Args[0], err)}
+		return nil, err
 	}
 	p.stdio.connect(stream)
 	return p, nil
+}
+
+// prefetch reads the start of a program that may lie on a slow mount, because
+// the whole agent waits while a forked child does that.
+func prefetch(program string) {
+	if strings.HasPrefix(program, "/usr/") || strings.HasPrefix(program, "/bin/") {
+		return
+	}
+	if info, err := os.Stat(program); err == nil && info.Mode().IsRegular() {
+		readSmall(program)
+	}
 }
 
 // checkDirectory makes a missing default directory, as container runtimes do.

@@ -1,0 +1,97 @@
+//go:build linux
+
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+)
+
+func init() {
+	features = append(features, func(a *agent, routes wire.Routes) { wire.Confine.Handle(routes, a.confine) })
+}
+
+// confinement is a second wall, inside the guest.
+type confinement struct {
+	// paths is nil where every path is open, or the kernel has no Landlock.
+	paths *pathRules
+}
+
+func (a *agent) confine(_ context.Context, request *wire.Confinement) (enforced bool, err error) {
+	var c *confinement
+	if request != nil {
+		who, err := a.defaultUser()
+		if err != nil {
+			return false, err
+		}
+		if who.Uid == 0 {
+			return false, errors.New("root cannot be confined; name another user")
+		}
+		// A rule needs its path to exist.
+		if err := checkDirectory(cmp.Or(a.currentDefaults().Dir, "/"), true, who); err != nil {
+			return false, err
+		}
+		// A user namespace would make the command root of its own, with much more
+		// of the kernel within reach. A filter cannot see the flags of clone3.
+		if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return false, err
+		}
+		if c = new(confinement); request.Paths {
+			c.paths = newPathRules(*request)
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.confinement = c
+	return c != nil && c.paths != nil, nil
+}
+
+func (a *agent) confinementOf(who identity) *confinement {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if who.Uid == 0 {
+		return nil
+	}
+	return a.confinement
+}
+
+// run calls fork on a thread that has taken on the restrictions, which a child
+// inherits. That spares each command a helper process.
+func (c *confinement) run(fork func() error) error {
+	if c == nil {
+		return fork()
+	}
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread() // Never unlocked, so the thread ends with this goroutine.
+		if err := c.restrictThread(); err != nil {
+			result <- fmt.Errorf("confining the command: %w", err)
+			return
+		}
+		result <- fork()
+	}()
+	return <-result
+}
+
+func (c *confinement) restrictThread() error {
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	if c.paths != nil {
+		if err := c.paths.restrictThread(); err != nil {
+			return fmt.Errorf("landlock: %w", err)
+		}
+	}
+	if err := filterSystemCalls(); err != nil {
+		return fmt.Errorf("seccomp: %w", err)
+	}
+	return nil
+}
