@@ -19,6 +19,8 @@ type system interface {
 	readFile(name string) ([]byte, error)
 	// list returns the sorted names in a directory, or none.
 	list(dir string) []string
+	// mayName reports whether the system's sources are followed to an address.
+	mayName(mirror string) bool
 }
 
 // A source is one suite on one mirror.
@@ -88,11 +90,8 @@ func readSources(sys system) ([]source, error) {
 		sources[i].mirror = followMirrorList(sys, sources[i].mirror)
 		sources[i].allowExpired = sources[i].allowExpired || allowExpired
 	}
-	// Debian publishes neither flat repositories nor these transports' addresses.
-	return slices.DeleteFunc(sources, func(s source) bool {
-		scheme, _, _ := strings.Cut(s.mirror, ":")
-		return len(s.components) == 0 || !slices.Contains([]string{"http", "https", "file"}, scheme)
-	}), nil
+	// Debian publishes no flat repository.
+	return slices.DeleteFunc(sources, func(s source) bool { return len(s.components) == 0 }), nil
 }
 
 var sourceLine = regexp.MustCompile(`^deb\s+(?:\[([^\]]*)\]\s*)?(\S+)\s+(\S+)(.*)$`)

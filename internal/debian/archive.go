@@ -51,7 +51,7 @@ func findArchive(cfg Config, spec recipes.Debian, base *fstree.Tree) (*archive, 
 			if err != nil {
 				return nil, fmt.Errorf("reading apt's sources: %w", err)
 			}
-			a.adopt(slices.DeleteFunc(sources, func(s source) bool { return a.isForeign(sys, s) }), own)
+			a.adopt(slices.DeleteFunc(sources, func(s source) bool { return !sys.mayName(s.mirror) || a.isForeign(sys, s) }), own)
 		}
 		a.suite = cmp.Or(a.suite, own)
 	}
@@ -167,6 +167,8 @@ var rollingNames = []string{"oldoldstable", "oldstable", "stable", "testing", "u
 func (a *archive) mirrorsFor(suite string) (mirrors []string) {
 	_, wanted := splitSuite(suite)
 	for _, matches := range []func(source) bool{
+		// A third party's source may have the same suite, but cannot name Debian's keys.
+		func(s source) bool { return s.suite == suite && s.signedBy != "" },
 		func(s source) bool { return s.suite == suite },
 		func(s source) bool { _, pocket := splitSuite(s.suite); return pocket == wanted || a.named },
 		func(s source) bool { return s.suite == a.suite },

@@ -1,6 +1,7 @@
 package debian
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -51,13 +52,16 @@ func fetchPackage(ctx context.Context, cfg Config, p recipes.LockedDeb, find fun
 		if err != nil {
 			return blob, err
 		}
+		var failure error
 		for _, mirror := range a.mirrorsFor(p.Suite) {
 			blob, err = cfg.download(ctx, cache.Download{URL: source{mirror: mirror}.address(p.Path), Digest: p.Digest, Name: p.Name, MaxSize: p.Size})
-			if !errors.Is(err, fs.ErrNotExist) {
-				return blob, err
+			if err == nil {
+				return blob, nil
+			} else if !errors.Is(err, fs.ErrNotExist) {
+				failure = cmp.Or(failure, err)
 			}
 		}
-		return blob, errors.New("the mirror no longer has this version; build with --update to lock a current one")
+		return blob, cmp.Or(failure, errors.New("the mirror no longer has this version; build with --update to lock a current one"))
 	})
 	if err != nil {
 		return Package{}, fmt.Errorf("getting Debian's %s %s: %w", p.Name, p.Version, err)

@@ -3,6 +3,7 @@ package debian
 import (
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/gondolin/gondolin/build/fstree"
 )
@@ -22,7 +23,18 @@ func (h hostSystem) list(dir string) (names []string) {
 	return names
 }
 
+func (hostSystem) mayName(mirror string) bool {
+	return isWebAddress(mirror) || strings.HasPrefix(mirror, "file:")
+}
+
+func isWebAddress(mirror string) bool {
+	return strings.HasPrefix(mirror, "http://") || strings.HasPrefix(mirror, "https://")
+}
+
 type treeSystem struct{ *fstree.Tree }
+
+// mayName keeps a base, which may be a stranger's, from the host's files.
+func (treeSystem) mayName(mirror string) bool { return isWebAddress(mirror) }
 
 func (t treeSystem) readFile(name string) ([]byte, error) { return t.ReadFile(name) }
 
