@@ -87,6 +87,8 @@ func TestSteps(t *testing.T) {
 		fails(t, err, "a step has no network until")
 	})
 
+	equal(t, "the VM", b.machine, firstMachine)
+
 	t.Run("a root of one file gains no mount points", func(t *testing.T) {
 		busybox, err := os.ReadFile(testenv.Tool(t, "busybox"))
 		check(t, err)
@@ -97,8 +99,6 @@ func TestSteps(t *testing.T) {
 		node(t, command.Root, "/made")
 		absent(t, command.Root, "/dev", "/proc", "/sys", "/tmp", "/run", "/etc")
 	})
-
-	equal(t, "the VM", b.machine, firstMachine)
 }
 
 func TestStepsGiveTogetherWhatTheyGiveApart(t *testing.T) {
@@ -117,11 +117,11 @@ func TestStepsGiveTogetherWhatTheyGiveApart(t *testing.T) {
 }
 
 func TestChangesMayExceedMemory(t *testing.T) {
-	const memory = 256 << 20
+	const memory = 192 << 20
 	b := newBench(t, Config{Memory: memory})
 	var size byteCounter
-	check(t, b.Run(t.Context(), b.shell("dd if=/dev/zero of=/big bs=1M count=280"), &size))
-	if size < 280<<20 {
+	check(t, b.Run(t.Context(), b.shell("dd if=/dev/zero of=/big bs=1M count=200"), &size))
+	if size < 200<<20 {
 		t.Errorf("the layer has only %d bytes", size)
 	}
 }

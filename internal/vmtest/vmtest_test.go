@@ -41,7 +41,7 @@ func TestUnpackedToolsWork(t *testing.T) {
 	expect("dpkg-query -W -f '${Status}' git", "install ok installed")
 	expect("dpkg -S /usr/bin/git", "git: /usr/bin/git")
 	expect("cd /tmp; git init -q r; cd r; git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m first; git log --format=%s", "first")
-	expect("python3 -c 'import ssl, sqlite3; print(len(ssl.create_default_context().get_ca_certs()) > 100)'", "True")
+	expect("unset SSL_CERT_FILE; python3 -c 'import ssl, sqlite3; print(len(ssl.create_default_context().get_ca_certs()) > 100)'", "True")
 	expect("node -p '6*7'", "42")
 	expect("sqlite3 :memory: 'select 6*7'", "42")
 	expect("ssh -G example.com", "user root")
