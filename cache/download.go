@@ -121,7 +121,7 @@ func (s *Store) copyIn(ctx context.Context, d Download) (Blob, error) {
 		}
 		defer w.abort()
 		if _, err := w.ReadFrom(d.limit(r)); err != nil {
-			return Digest{}, fmt.Errorf("read %s: %w", source, err)
+			return Digest{}, fmt.Errorf("copy %s: %w", source, err)
 		}
 		blob, err = w.CommitAs(source, d.Digest)
 		return blob.Digest, err

@@ -105,7 +105,7 @@ func (w *Writer) ReadFrom(r io.Reader) (total int64, err error) {
 		n, err := r.Read(room)
 		w.advance(n)
 		total += int64(n)
-		if err == io.EOF {
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure, not the end
 			return total, nil
 		}
 		if err != nil {

@@ -48,7 +48,7 @@ func (o layoutOrigin) open(ctx context.Context) (files *layout.Layout, tag strin
 		return nil, "", err
 	}
 	if !files.Has(layout.IndexFile) && !files.Has(dockerManifestFile) {
-		return nil, "", errors.New("it has neither index.json nor manifest.json, so it is cut short or no saved image; for a root file system, as from `docker export`, use tar:")
+		return nil, "", errors.New("it has neither index.json nor manifest.json, so it is cut short or no saved image; for a root file system, as from `docker export`, use tar:FILE")
 	}
 	files.Progress = o.cfg.Progress
 	return files, tag, nil

@@ -99,11 +99,11 @@ func wantFiles(t *testing.T, cfg oci.Config, spec recipes.Base, want files) {
 	}
 }
 
-func wantRefusal(t *testing.T, cfg oci.Config, ref string, parts ...string) error {
+func wantRefusal(t *testing.T, cfg oci.Config, ref string, parts ...string) string {
 	t.Helper()
 	_, err := flatten(t, cfg, from(ref))
 	WantError(t, err, parts...)
-	return err
+	return err.Error()
 }
 
 func from(ref string) recipes.Base { return recipes.Base{Image: ref} }

@@ -276,8 +276,8 @@ func TestCredentials(t *testing.T) {
 		wantFiles(t, with(c[0], c[1]), from(ref), sampleFiles)
 	}
 	wantRefusal(t, with("{}", AuthFile(registry.host+"/others", Password)), ref, "denied", "none were found in", "docker login "+registry.host)
-	err := wantRefusal(t, with(`{"credsStore": "absent"}`, wrong), ref, "config.json (its credential helper is not installed)", "the credentials from", "auth.json, then no credentials")
-	if strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), User) {
-		t.Errorf("the error tells a credential: %v", err)
+	text := wantRefusal(t, with(`{"credsStore": "absent"}`, wrong), ref, "config.json (its credential helper is not installed)", "the credentials from", "auth.json, then no credentials")
+	if strings.Contains(text, "hunter2") || strings.Contains(text, User) {
+		t.Errorf("the error tells a credential: %s", text)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
-	. "github.com/gondolin/gondolin/internal/storetest" //nolint:staticcheck // the helpers read as the test's own
+	. "github.com/gondolin/gondolin/internal/storetest"
 )
 
 // A manifest of format 1. Every later release must read it, and write it so.

@@ -129,7 +129,7 @@ func (b *Body) hangUp(err error) error {
 
 func (b *Body) connect() error {
 	for {
-		response, err := b.send()
+		response, err := b.send() //nolint:bodyclose // hangUp closes it
 		if err == nil {
 			return nil
 		}
@@ -212,7 +212,7 @@ func (b *Body) accept(response *http.Response, offset int64) error {
 	// A server without ranges starts from the top.
 	for skip := offset - start; skip > 0; skip -= 1 << 20 {
 		b.stall.Reset(stallLimit)
-		if _, err := io.CopyN(io.Discard, b.stream, min(skip, 1<<20)); err == io.EOF {
+		if _, err := io.CopyN(io.Discard, b.stream, min(skip, 1<<20)); errors.Is(err, io.EOF) {
 			return ErrChanged
 		} else if err != nil {
 			return err

@@ -1,7 +1,9 @@
 package registry
 
 import (
+	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -49,7 +51,7 @@ func (c Client) expand(ref string) ([]reference.Named, error) {
 		return []reference.Named{name}, err
 	}
 	short := ref[:strings.IndexAny(ref+":", ":@")]
-	alias, _, err := sysregistriesv2.ResolveShortNameAlias(c.system(), short)
+	alias, err := c.alias(short)
 	if err != nil {
 		return nil, fmt.Errorf("read registries.conf: %w", err)
 	}
@@ -72,6 +74,23 @@ func (c Client) expand(ref string) ([]reference.Named, error) {
 		}
 	}
 	return names, nil
+}
+
+func (c Client) alias(short string) (reference.Named, error) {
+	system := c.system()
+	alias, _, err := sysregistriesv2.ResolveShortNameAlias(system, short)
+	if err == nil {
+		return alias, nil
+	}
+	// Podman's own record of aliases needs a lock file in the user's home folder,
+	// which a CI user may lack. Then there is no such record to miss.
+	dir, err := c.Store.TempDir()
+	if err != nil {
+		return nil, err
+	}
+	system.UserShortNameAliasConfPath = filepath.Join(dir, "aliases.conf")
+	alias, _, err = sysregistriesv2.ResolveShortNameAlias(system, short)
+	return alias, err
 }
 
 // rules returns the entry of registries.conf for a name, if there is one.
@@ -110,7 +129,7 @@ func (c Client) pushEndpoint(ref string) (endpoint, error) {
 		return endpoint{}, err
 	}
 	if _, tagged := name.(reference.Tagged); !tagged || !HasHost(ref) {
-		return endpoint{}, fmt.Errorf("to push, name the registry and no digest: HOST/NAME[:TAG], such as %s", name.Name())
+		return endpoint{}, errors.New("to push, name the registry and no digest, as in registry.example/team/tools:1; Docker Hub's host is docker.io")
 	}
 	rules, err := c.rules(name)
 	return endpoint{name, name, rules != nil && rules.Insecure}, err
