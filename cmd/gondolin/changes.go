@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/runtime/vfs"
+	"github.com/gondolin/gondolin/runtime/vm"
+)
+
+func init() { register(newChangesCommand) }
+
+// fileChange is a change as programs are told of it.
+type fileChange struct {
+	Change   vfs.ChangeKind `json:"change"`
+	Path     string         `json:"path"`
+	HostPath string         `json:"hostPath"`
+	Type     string         `json:"type"`
+	Mode     string         `json:"mode"`
+	Conflict bool           `json:"conflict"`
+}
+
+func newChangesCommand(app *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "changes SANDBOX",
+		Short: "List, apply or discard what a sandbox's copy-on-write mounts hold",
+		Long: `List what a running or stopped sandbox has created, changed and deleted in its
+copy-on-write mounts (--mount-hostfs HOST:GUEST:cow).
+
+A file that the host has changed too is a conflict. --apply leaves it in the
+sandbox, applies the rest and fails.`,
+		Args: cobra.ExactArgs(1),
+	}
+	apply := cmd.Flags().Bool("apply", false, "write the changes to the host, and list those written")
+	discard := cmd.Flags().Bool("discard", false, "drop the changes, and list those dropped")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		step := (*vfs.Overlay).Changes
+		switch {
+		case *apply && *discard:
+			return usageErrorf("give --apply or --discard, not both")
+		case *apply:
+			step = (*vfs.Overlay).Apply
+		case *discard:
+			step = discardChanges
+		}
+		changes, err := reviewChanges(cmd.Context(), args[0], step)
+		if errors.Is(err, vfs.ErrConflict) {
+			err = fmt.Errorf("%w\nthe sandbox keeps its version; `gondolin changes %s --discard` drops it", err, args[0])
+		}
+		switch {
+		case err != nil && len(changes) == 0:
+			return err
+		case *asJSON:
+			return errors.Join(err, printJSON(cmd.OutOrStdout(), changes))
+		case len(changes) == 0:
+			app.log.Info("sandbox " + args[0] + " holds no copy-on-write changes")
+		}
+		return errors.Join(err, printChanges(cmd.OutOrStdout(), changes))
+	}
+	return cmd
+}
+
+func discardChanges(overlay *vfs.Overlay, ctx context.Context) ([]vfs.Change, error) {
+	changes, _ := overlay.Changes(ctx) // What cannot be listed can still be dropped.
+	return changes, overlay.Discard()
+}
+
+// reviewChanges takes a step on each of a sandbox's layers, and returns the changes it names.
+func reviewChanges(ctx context.Context, sandbox string, step func(*vfs.Overlay, context.Context) ([]vfs.Change, error)) ([]fileChange, error) {
+	all := []fileChange{}
+	err := vm.Review(ctx, "", sandbox, func(share vm.ShareChanges) error {
+		changes, err := step(share.Overlay, ctx)
+		for _, change := range changes {
+			all = append(all, fileChange{
+				Change: change.Kind, Path: path.Join(share.Guest, change.Name), HostPath: filepath.Join(share.Host, change.Name),
+				Type: fileType(change.Mode), Mode: fmt.Sprintf("%04o", change.Mode.Perm()), Conflict: change.Conflict,
+			})
+		}
+		return err
+	})
+	return all, err
+}
+
+func fileType(mode fs.FileMode) string {
+	switch mode.Type() {
+	case fs.ModeDir:
+		return "directory"
+	case fs.ModeSymlink:
+		return "symlink"
+	}
+	return "file"
+}
+
+func printChanges(w io.Writer, changes []fileChange) error {
+	for _, change := range changes {
+		name := change.Path
+		if change.Type == "directory" {
+			name += "/"
+		}
+		// A name is the guest's choice, and must not pass for another line or drive the terminal.
+		if quoted := strconv.Quote(name); quoted != `"`+name+`"` || strings.Contains(name, "  ") {
+			name = quoted
+		}
+		if change.Type == "symlink" {
+			name += "  (symbolic link)"
+		}
+		if change.Conflict {
+			name += "  (conflict: changed on the host too)"
+		}
+		if _, err := fmt.Fprintf(w, "%s  %s\n", change.Change, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mentionChanges says how to review what a sandbox that has stopped still holds.
+func mentionChanges(app *app, sandbox string) {
+	changes, _ := reviewChanges(context.Background(), sandbox, (*vfs.Overlay).Changes) // Without any, it may be gone.
+	if len(changes) > 0 {
+		app.log.Warn(fmt.Sprintf("unapplied changes: %d; see them with `gondolin changes %s`, then add --apply or --discard", len(changes), sandbox))
+	}
+}
