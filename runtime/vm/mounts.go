@@ -10,14 +10,12 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/internal/guest/wire/filewire"
-	"github.com/gondolin/gondolin/runtime/audit"
 	"github.com/gondolin/gondolin/runtime/internal/fileserver"
 	"github.com/gondolin/gondolin/runtime/vfs"
 )
@@ -67,7 +65,7 @@ func (h *host) openMounts(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, share := range h.shares() {
+	for _, share := range h.config.Shares {
 		provider, err := h.openShare(ctx, share)
 		if err == nil {
 			err = add(share.Guest, provider)
@@ -114,48 +112,9 @@ func (h *host) addMount(ctx context.Context, place string, provider vfs.Provider
 	return nil
 }
 
-// auditFiles records each change to a name, each file whose content is read or
-// written, and each refusal.
-func auditFiles(sink audit.Sink, place string) func(context.Context, vfs.Op, error) {
-	return func(_ context.Context, op vfs.Op, err error) {
-		record := audit.Record{Kind: audit.File, Verdict: audit.Allow, Method: string(op.Kind), Path: path.Join(place, op.Name)}
-		refused := errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS)
-		switch {
-		case op.Background && op.Kind == vfs.OpRead && err == nil:
-			record.Reason = "sent ahead"
-		case op.Background:
-			return
-		case op.Kind == vfs.OpOpen && op.Access == vfs.Read:
-			record.Method = string(vfs.OpRead)
-		case op.Kind == vfs.OpOpen:
-			record.Method = string(vfs.OpWrite)
-		case op.Kind == vfs.OpRename || op.Kind == vfs.OpLink:
-			record.Reason = "to " + path.Join(place, op.Target)
-		case op.Kind == vfs.OpSymlink:
-			record.Reason = "to " + op.Target
-		case !refused && (!op.Mutates() || op.Kind == vfs.OpWrite && err == nil):
-			return
-		}
-		if refused {
-			record.Verdict = audit.Deny
-		}
-		if refusal, ok := errors.AsType[*vfs.RefusedError](err); ok {
-			record.Rule = refusal.Rule
-		} else if err != nil {
-			record.Error = err.Error()
-		}
-		sink.Send(record)
-	}
-}
-
 // attachMounts mounts the providers in the guest. A guest that was resumed from
 // memory may have mounts to give up, even where it gets none.
 func (h *host) attachMounts(ctx context.Context) error {
-	if h.mounts.turn == nil {
-		if err := h.openMounts(ctx); err != nil {
-			return err
-		}
-	}
 	if len(h.mounts.points) == 0 && h.source.memory == nil {
 		return nil
 	}
@@ -254,5 +213,3 @@ func (s *Sandbox) onMounts(ctx context.Context, remote wire.Method[wire.None, wi
 	}
 	return s.explain(err)
 }
-
-func (h *host) shares() []Share { return nil }

@@ -54,6 +54,19 @@ func (s *Share) ProtectFile(file string) {
 	}
 }
 
+// HideFile keeps the guest from seeing a file or folder of the host through this
+// share. It does nothing where that lies outside, and fails where it is all that
+// is shared.
+func (s *Share) HideFile(file string) error {
+	for _, name := range s.namesOf(file) {
+		if name == "." {
+			return fmt.Errorf("%s must stay out of the guest's sight, so it cannot be shared", s.Host)
+		}
+		s.Hide = append(slices.Clip(s.Hide), vfs.Literal(name))
+	}
+	return nil
+}
+
 // namesOf returns the names in the share that the host passes through to reach
 // file, with any number of its leading elements resolved.
 func (s *Share) namesOf(file string) (names []string) {
@@ -99,11 +112,8 @@ func (h *host) openShare(ctx context.Context, share Share) (provider vfs.Provide
 		provider = files
 	}
 	// Whoever can write gondolin's own files decides what later sandboxes may do.
-	for _, name := range share.namesOf(h.store.Dir()) {
-		if name == "." {
-			return nil, fmt.Errorf("%s holds gondolin's own state and cannot be shared; share another folder", share.Host)
-		}
-		share.Hide = append(slices.Clip(share.Hide), vfs.Literal(name))
+	if err := share.HideFile(h.store.Dir()); err != nil {
+		return nil, err
 	}
 
 	var layers *shareLayers
