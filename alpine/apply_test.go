@@ -1,6 +1,7 @@
 package alpine
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/testenv"
+	"github.com/gondolin/gondolin/recipes"
 )
 
 func scripts(kinds string) map[string]string {
@@ -147,6 +150,23 @@ func TestFilesKeepTheirAttributes(t *testing.T) {
 	}
 	wantFile(t, tree, "/usr/lib/x", "through the link")
 	wantAbsent(t, tree, "/.dummy")
+}
+
+func TestMergedUsr(t *testing.T) {
+	f := newFixture(t, pkg{Name: "layout", Files: files{{Path: "usr/lib/"}, {Path: "lib", Symlink: "usr/lib"}}})
+	wantFile(t, f.add(fstree.New(), "layout"), "/usr/lib/apk/db/lock", "")
+}
+
+// A lock has to give the same root in every release, so this digest must not change.
+func TestRootNeverChanges(t *testing.T) {
+	f := newFixture(t)
+	f.spec = recipes.Alpine{Repositories: []string{testenv.Data(t, "alpine", "repos", "v3.19.1")}}
+	f.onScript(func(*fstree.Tree, Script) error { return nil })
+	hash := sha256.New()
+	must(t, f.add(fstree.New(), "alpine-base chrony").WriteTar(t.Context(), hash))
+	if got, want := fmt.Sprintf("%x", hash.Sum(nil)), "c7c42e79efef59064c517efb8346260f2824d892b90557ad2b35513dad29f8a7"; got != want {
+		t.Errorf("the root's digest is %s; want %s", got, want)
+	}
 }
 
 func TestOddNamesAreRefused(t *testing.T) {

@@ -72,4 +72,3 @@ func unpack(ctx context.Context, store *cache.Store, p *archive.Package) (cache.
 	}
 	return w.Commit()
 }
-

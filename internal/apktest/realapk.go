@@ -25,11 +25,11 @@ func RealAPK(t testing.TB) string {
 	return path
 }
 
-// EmptyRoot returns a root with an empty database, which "apk --simulate" needs but does not make.
-func EmptyRoot(t testing.TB) string {
+// Root returns a root that holds only a database, which "apk --simulate" needs but does not make.
+func Root(t testing.TB, world, installed string) string {
 	t.Helper()
 	root := t.TempDir()
-	writeFile(t, filepath.Join(root, "etc", "apk", "world"), nil)
-	writeFile(t, filepath.Join(root, "lib", "apk", "db", "installed"), nil)
+	writeFile(t, filepath.Join(root, "etc", "apk", "world"), []byte(world))
+	writeFile(t, filepath.Join(root, "lib", "apk", "db", "installed"), []byte(installed))
 	return root
 }

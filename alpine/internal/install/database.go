@@ -18,6 +18,7 @@ import (
 const (
 	installedPath = "/lib/apk/db/installed"
 	triggersPath  = "/lib/apk/db/triggers"
+	lockPath      = "/lib/apk/db/lock"
 	worldPath     = "/etc/apk/world"
 )
 
@@ -171,6 +172,7 @@ func (db *Database) write(tree *fstree.Tree) error {
 		tree.WriteFile(installedPath, []byte(records.String()), 0o644),
 		tree.WriteFile(triggersPath, []byte(triggers.String()), 0o644),
 		tree.WriteFile(worldPath, []byte(world.String()), 0o644),
+		tree.WriteFile(lockPath, nil, 0o600),
 		db.writeScripts(tree),
 	)
 }

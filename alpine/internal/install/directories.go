@@ -47,6 +47,13 @@ func (t *transaction) makeDirectory(name string, wanted *fstree.Node) error {
 	return nil
 }
 
+// touch notes for the triggers that a directory has changed.
+func (t *transaction) touch(name string) {
+	if _, touched := t.managed[name]; !touched {
+		t.managed[name] = false
+	}
+}
+
 // settleDirectories gives the packages' directories their final owners and modes.
 func (t *transaction) settleDirectories() {
 	for name, wanted := range t.db.directories() {

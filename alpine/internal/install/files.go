@@ -32,6 +32,7 @@ func ownersOf(db *Database) map[string]owner {
 // placeFile gives p a file, unless another package has the better right to it.
 // Configuration that someone has changed stays, and gets NAME.apk-new beside it.
 func (t *transaction) placeFile(p *installed, dir *directory, base string, content unpacked) error {
+	t.touch(dir.path)
 	name := path.Join(dir.path, base)
 	var recorded string
 	if old, owned := t.owners[name]; owned {

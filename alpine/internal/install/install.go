@@ -83,7 +83,8 @@ func Apply(ctx context.Context, tree *fstree.Tree, plan Plan) error {
 	return t.runHooks(ctx, "post-commit")
 }
 
-// prepareRoot makes what "apk add --initdb" makes.
+// prepareRoot makes what "apk add --initdb" makes, but for the database's folder:
+// a package may yet make /lib a link.
 func (t *transaction) prepareRoot() error {
 	device := func(name string, perm fs.FileMode, major, minor uint32) error {
 		return t.tree.Put(name, &fstree.Node{Mode: fs.ModeDevice | fs.ModeCharDevice | perm, Major: major, Minor: minor})
@@ -93,7 +94,6 @@ func (t *transaction) prepareRoot() error {
 		t.tree.Mkdir("/proc", 0o555),
 		t.tree.Mkdir("/var/cache/apk", 0o755),
 		t.tree.Mkdir("/var/cache/misc", 0o755),
-		t.tree.WriteFile("/lib/apk/db/lock", nil, 0o600),
 		t.tree.WriteFile("/etc/apk/arch", []byte(t.Arch+"\n"), 0o644),
 		device("/dev/null", 0o666, 1, 3),
 		device("/dev/zero", 0o666, 1, 5),
@@ -184,9 +184,7 @@ func (t *transaction) purge(p *installed) error {
 				return err
 			}
 		}
-		if _, touched := t.managed[dir.path]; !touched {
-			t.managed[dir.path] = false
-		}
+		t.touch(dir.path)
 		node, err := t.tree.Lookup(dir.path)
 		if _, shared := claimed[dir.path]; err == nil && !shared && dir.path != "/" && node.IsDir() && isEmpty(node) {
 			if err := t.tree.Remove(dir.path); err != nil {

@@ -39,6 +39,25 @@ type release struct {
 	all          []*meta.Package
 	// interesting have conflicts or rivals, where solvers differ.
 	interesting []*meta.Package
+
+	// installed and world describe the root that worlds are added to.
+	installed []*meta.Package
+	world     []string
+}
+
+// onTopOf returns r for a root that has a world of an older release installed.
+func (r release) onTopOf(t testing.TB, older *release, world ...string) *release {
+	choices, err := older.solve(world)
+	must(t, err)
+	for _, c := range choices {
+		r.installed = append(r.installed, c.Package)
+	}
+	r.world, r.digest = world, cache.DigestOf(fmt.Append(r.digest[:], r.installed, world))
+	return &r
+}
+
+func (r *release) solve(world []string) ([]solver.Choice, error) {
+	return vector{problem: solver.Problem{Arch: "x86_64", Repositories: r.repositories, Installed: r.installed}, world: r.world, args: world}.solve()
 }
 
 func loadRelease(t testing.TB, names ...string) *release {
@@ -104,7 +123,11 @@ func (r *release) askAPK(t *testing.T, apk string, world []string) string {
 	if answer, err := os.ReadFile(memo); err == nil {
 		return string(answer)
 	}
-	args := []string{"add", "--simulate", "--root", apktest.EmptyRoot(t), "--keys-dir", testenv.Data(t, "alpine", "keys")}
+	var records strings.Builder
+	for _, p := range r.installed {
+		records.WriteString(p.Record() + "\n")
+	}
+	args := []string{"add", "--simulate", "--root", apktest.Root(t, strings.Join(r.world, "\n"), records.String()), "--keys-dir", testenv.Data(t, "alpine", "keys")}
 	for _, dir := range r.dirs {
 		args = append(args, "--repository", dir)
 	}
@@ -138,23 +161,16 @@ func (r *release) contestedNames() []string {
 func (r *release) compare(t *testing.T, apk string, world []string) {
 	t.Parallel()
 	answer := r.askAPK(t, apk, world)
-	choices, err := vector{problem: solver.Problem{Arch: "x86_64", Repositories: r.repositories}, args: world}.solve()
+	choices, err := r.solve(world)
 	if refused := strings.Contains(answer, "ERROR"); refused != (err != nil) {
 		t.Fatalf("%q: we say %v; apk says:\n%.600s", world, err, answer)
+	} else if refused {
+		return
 	}
-	var want, got []string
-	for line := range strings.SplitSeq(answer, "\n") {
-		if m := changeLine.FindStringSubmatch(line); m != nil {
-			want = append(want, m[2]+"-"+m[3])
-		}
-	}
-	for _, c := range choices {
-		got = append(got, c.String())
-	}
+	want, got := outcomeOfAPK(r.installed, strings.Split(answer, "\n")), outcomeOf(choices)
 	// Packages that install_if brings in together come in the order of apk's hash table.
 	if slices.ContainsFunc(choices, func(c solver.Choice) bool { return len(c.InstallIf) > 0 }) {
-		slices.Sort(want)
-		slices.Sort(got)
+		want.Order, got.Order = nil, nil
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("%q (-apk +ours):\n%s", world, diff)
@@ -167,6 +183,10 @@ func TestWorldsAgreeWithAPK(t *testing.T) {
 	for seed := range *worldCount {
 		r := releases[seed%2]
 		t.Run(fmt.Sprint(seed), func(t *testing.T) { r.compare(t, apk, r.randomWorld(seed)) })
+	}
+	upgrading := releases[1].onTopOf(t, releases[0], "alpine-base", "curl")
+	for seed := range *worldCount / 5 {
+		t.Run(fmt.Sprint("upgrade-", seed), func(t *testing.T) { upgrading.compare(t, apk, upgrading.randomWorld(seed)) })
 	}
 	if *contested {
 		for _, r := range releases {

@@ -76,7 +76,44 @@ func (v vector) solve() ([]solver.Choice, error) {
 	return solver.Solve(v.problem)
 }
 
-var changeLine = regexp.MustCompile(`^\(\d+/\d+\) (Installing|Purging|Upgrading|Downgrading|Updating pinning) (\S+) \((?:\S+ -> )?(\S+)\)$`)
+var changeLine = regexp.MustCompile(`^\(\d+/\d+\) (Installing|Purging|Upgrading|Downgrading|Replacing|Updating pinning) (\S+) \((?:\S+ -> )?(\S+)\)$`)
+
+// outcome is the versions on the finished system, and the order in which new packages arrive.
+type outcome struct {
+	Versions map[string]string
+	Order    []string
+}
+
+func outcomeOf(choices []solver.Choice) outcome {
+	o := outcome{Versions: map[string]string{}}
+	for _, c := range choices {
+		if o.Versions[c.Name] = c.Version; !c.Installed {
+			o.Order = append(o.Order, strings.TrimSuffix(c.Name+"@"+c.Tag, "@"))
+		}
+	}
+	return o
+}
+
+func outcomeOfAPK(installed []*meta.Package, printed []string) outcome {
+	o := outcome{Versions: map[string]string{}}
+	for _, p := range installed {
+		o.Versions[p.Name] = p.Version
+	}
+	for _, line := range printed {
+		m := changeLine.FindStringSubmatch(line)
+		if m == nil {
+			continue
+		}
+		name, _, _ := strings.Cut(m[2], "@")
+		switch o.Versions[name] = m[3]; m[1] {
+		case "Purging":
+			delete(o.Versions, name)
+		case "Installing", "Upgrading", "Downgrading", "Replacing":
+			o.Order = append(o.Order, m[2])
+		}
+	}
+	return o
+}
 
 func TestVectors(t *testing.T) {
 	paths, err := filepath.Glob(filepath.Join(testenv.Data(t, "apk-vectors", "solver"), "*.test"))
@@ -100,31 +137,7 @@ func TestVectors(t *testing.T) {
 				return
 			}
 
-			want := map[string]string{}
-			for _, p := range v.problem.Installed {
-				want[p.Name] = p.Version
-			}
-			var wantOrder, gotOrder []string
-			for _, line := range v.expect {
-				m := changeLine.FindStringSubmatch(line)
-				if m == nil {
-					continue
-				}
-				name, _, _ := strings.Cut(m[2], "@")
-				switch want[name] = m[3]; m[1] {
-				case "Purging":
-					delete(want, name)
-				case "Installing", "Upgrading", "Downgrading":
-					wantOrder = append(wantOrder, m[2])
-				}
-			}
-			got := map[string]string{}
-			for _, c := range choices {
-				if got[c.Name] = c.Version; !c.Installed {
-					gotOrder = append(gotOrder, strings.TrimSuffix(c.Name+"@"+c.Tag, "@"))
-				}
-			}
-			if diff := cmp.Diff(want, got) + cmp.Diff(wantOrder, gotOrder); diff != "" {
+			if diff := cmp.Diff(outcomeOfAPK(v.problem.Installed, v.expect), outcomeOf(choices)); diff != "" {
 				t.Errorf("(-apk +ours):\n%s", diff)
 			}
 		})
