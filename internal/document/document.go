@@ -26,7 +26,9 @@ import (
 const (
 	maxBytes  = 1 << 20
 	maxValues = 100_000 // after aliases are expanded
+	maxText   = 4 << 20 // likewise
 	maxDepth  = 64
+	maxKey    = 512 // bytes of a path from the top
 	maxFaults = 50
 )
 
@@ -78,10 +80,9 @@ func Parse(name string, data []byte) (*Document, error) {
 	if text, ok := d.decodeText(data); ok {
 		d.root = d.parse(text)
 	}
-	if d.root == nil {
+	if d.root == nil || !d.index("", d.root) {
 		return nil, d.Err()
 	}
-	d.index("", d.root)
 	return d, nil
 }
 
@@ -105,10 +106,17 @@ func (d *Document) parse(text string) *node {
 }
 
 // index records the line of every key, and reports the keys that repeat.
-func (d *Document) index(key string, n *node) {
+// It gives up at a key that is too long.
+func (d *Document) index(key string, n *node) bool {
+	if len(key) > maxKey {
+		d.faultAt(n.line, "", fmt.Errorf("the key %.40q… is longer than the limit of %d bytes", key, maxKey))
+		return false
+	}
 	for i, item := range n.items {
 		d.lines[itemKey(key, i)] = item.line
-		d.index(itemKey(key, i), item)
+		if !d.index(itemKey(key, i), item) {
+			return false
+		}
 	}
 	first := map[string]int{}
 	for _, m := range n.members {
@@ -118,8 +126,11 @@ func (d *Document) index(key string, n *node) {
 			continue
 		}
 		first[m.name], d.lines[child] = m.line, m.line
-		d.index(child, m.value)
+		if !d.index(child, m.value) {
+			return false
+		}
 	}
+	return true
 }
 
 // Has reports whether the document holds a key, even with an empty value.

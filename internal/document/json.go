@@ -86,7 +86,7 @@ func (p *jsonParser) token() (json.Token, error) {
 }
 
 func (p *jsonParser) value(depth int) (*node, error) {
-	if err := p.spend(depth); err != nil {
+	if err := p.spend(depth, 0); err != nil {
 		return nil, err
 	}
 	token, err := p.token()

@@ -41,9 +41,12 @@ func (n *node) describe() string {
 }
 
 // budget enforces the limits on a document's shape while it is parsed.
-type budget struct{ values int }
+type budget struct{ values, text int }
 
-func (b *budget) spend(depth int) error {
+func (b *budget) spend(depth, text int) error {
+	if b.text += text; b.text > maxText {
+		return fmt.Errorf("the file's aliases expand to more than the limit of %d MiB", maxText>>20)
+	}
 	if b.values++; b.values > maxValues {
 		return fmt.Errorf("the file holds more than the limit of %d values, counting what its aliases repeat", maxValues)
 	}

@@ -148,7 +148,7 @@ func (c *converter) hasEmptyTag(raw *yaml.Node) bool {
 
 func (c *converter) convert(raw *yaml.Node, depth int) (*node, error) {
 	c.line = raw.Line
-	if err := c.spend(depth); err != nil {
+	if err := c.spend(depth, len(raw.Value)); err != nil {
 		return nil, err
 	}
 	if c.hasEmptyTag(raw) {
