@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -44,7 +45,7 @@ func (f *wayInFlags) define(flags *pflag.FlagSet) {
 }
 
 func (f *wayInFlags) configure(_ context.Context, app *app, l *launch) error {
-	// open adds a way in, whose first line says what it is.
+	// open adds a way in. Its start returns what to tell the user.
 	open := func(flag string, start func(context.Context, *vm.Sandbox) (*vm.Listener, string, error)) {
 		l.onStart = append(l.onStart, func(ctx context.Context, sandbox *vm.Sandbox) error {
 			listener, notice, err := start(ctx, sandbox)
@@ -102,10 +103,12 @@ func (f *wayInFlags) configure(_ context.Context, app *app, l *launch) error {
 	return nil
 }
 
+var digits = regexp.MustCompile(`^\d+$`)
+
 // hostAddress reads HOST:PORT, or either half, and returns both.
 func hostAddress(text string) (address string, ok bool) {
 	host, port, err := net.SplitHostPort(text)
-	if strings.Trim(text, "0123456789") == "" {
+	if text == "" || digits.MatchString(text) {
 		host, port = "", text
 	} else if err != nil {
 		host, port = strings.Trim(text, "[]"), "0"
@@ -120,8 +123,7 @@ func parsePublish(text string) (address string, guestPort uint16, err error) {
 	if cut := strings.LastIndex(text, ":"); cut > 0 {
 		address, ok := hostAddress(text[:cut])
 		port, err := strconv.ParseUint(strings.TrimSuffix(text[cut+1:], "/tcp"), 10, 16)
-		// Without a port of its own, HOST:GUESTPORT would look like what it is not.
-		hasPort := strings.HasSuffix(address, text[strings.LastIndex(text[:cut], ":")+1:cut])
+		hasPort := digits.MatchString(text[strings.LastIndex(text[:cut], ":")+1 : cut])
 		if ok && hasPort && err == nil && port != 0 {
 			return address, uint16(port), nil
 		}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/gondolin/gondolin/internal/testenv"
+)
+
+func TestOptionalValuesMayFollowASpace(t *testing.T) {
+	for line, want := range map[string]string{
+		"bash --listen 127.0.0.1:3000":             "bash --listen=127.0.0.1:3000",
+		"exec -t --image x --listen 3000 -- true":  "exec -t --image x --listen=3000 -- true",
+		"start work --listen :80 --ssh":            "start work --listen=:80 --ssh",
+		"bash --ssh-agent /missing/agent --listen": "bash --ssh-agent=/missing/agent --listen",
+		"start --listen work":                      "",
+		"exec --listen --ssh-agent git fetch":      "",
+		"exec --ssh-agent /usr/bin/only-in-guest":  "",
+		"exec -- server --listen 80":               "",
+		"exec server --listen 80":                  "",
+		"exec --cmd server --arg --listen 80":      "",
+	} {
+		got := strings.Join(joinOptionalValues(newRootCommand(&app{}), strings.Fields(line)), " ")
+		if got != want && (want != "" || got != line) {
+			t.Errorf("%q became %q", line, got)
+		}
+	}
+}
+
+func TestAddressesDefaultToLoopback(t *testing.T) {
+	for text, want := range map[string]string{
+		"3000": "127.0.0.1:3000", ":3000": "127.0.0.1:3000", "0.0.0.0": "0.0.0.0:0", "[::1]:80": "[::1]:80", "localhost:1": "localhost:1",
+		"": "", "70000": "", "host:http": "", "http://host:80": "", "1.2.3:80": "",
+	} {
+		if got, ok := hostAddress(text); ok != (want != "") || ok && got != want {
+			t.Errorf("--listen %q: got %q, %t", text, got, ok)
+		}
+	}
+	for text, want := range map[string]string{
+		"8080:80": "127.0.0.1:8080", "0:80/tcp": "127.0.0.1:0", "[::1]:8080:80": "[::1]:8080", "0.0.0.0:1:80": "0.0.0.0:1",
+		"80": "", "127.0.0.1:80": "", "0.0.0.0:80": "", "[::1]:80": "", "8080:0": "", "53:53/udp": "",
+	} {
+		if got, port, err := parsePublish(text); got != want || (err == nil) != (port == 80) {
+			t.Errorf("--publish %q: got %q, %d, %v", text, got, port, err)
+		}
+	}
+}
+
+func TestWaysInOfABackgroundSandbox(t *testing.T) {
+	testenv.Tool(t, "ssh")
+	u := newShellUser(t)
+	start := func(args ...string) (url, published, ssh string) {
+		out, err := u.command(append([]string{"start"}, args...)...).CombinedOutput()
+		printed := regexp.MustCompile(`(?m)^ingress: (.*)\npublished: (.*) -> 80\n(ssh .*)$`).FindStringSubmatch(string(out))
+		if printed == nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		return printed[1], printed[2], printed[3]
+	}
+	start("--name", "web", "--listen", "127.0.0.1:0", "--publish", "0:80", "--ssh")
+	u.shell("web", "mkdir /www; echo hello >/www/index.html; echo '/site :80' >/etc/gondolin/listeners")
+	u.run("stop", "web")
+
+	// The flags are remembered, and the routes are on the disk.
+	url, published, ssh := start("web")
+	if out, err := exec.Command("sh", "-c", ssh+" busybox httpd -h /www").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	for _, page := range []string{url + "/site/", "http://" + published} {
+		response, err := http.Get(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		body, err := io.ReadAll(response.Body)
+		response.Body.Close()
+		if string(body) != "hello\n" {
+			t.Errorf("%s: %q, %v", page, body, err)
+		}
+	}
+	if out, err := u.command("exec", "--listen", published, "--", "true").CombinedOutput(); statusOf(err) != statusNoSandbox || !strings.Contains(string(out), "choose another port") {
+		t.Errorf("a port in use gave %v: %s", err, out)
+	}
+}
