@@ -4,20 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"slices"
 	"strings"
-	"sync"
+	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/vm"
 )
-
-// maxRefusedHosts keeps a guest that scans from filling the screen.
-const maxRefusedHosts = 50
 
 // auditFlags write decisions to a file, and tell of refused hosts at exit.
 type auditFlags struct{ path string }
@@ -32,67 +28,44 @@ func (f *auditFlags) define(flags *pflag.FlagSet) {
 }
 
 func (f *auditFlags) configure(_ context.Context, app *app, l *launch) error {
-	refused := &refusedHosts{}
-	l.onExit = append(l.onExit, func() { refused.print(app.stderr) })
-	sinks := []audit.Sink{l.config.Audit, refused.note}
-	if f.path != "" {
-		file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-		if err != nil {
-			return usageErrorf("--audit: %w", err)
-		}
-		writer := audit.NewWriter(file)
-		sinks = append(sinks, writer.Record)
-		l.onExit = append(l.onExit, func() {
-			if err := errors.Join(writer.Err(), file.Close()); err != nil {
-				app.log.Warn(err.Error())
-			}
-		})
+	l.onStart = append(l.onStart, func(ctx context.Context, sandbox *vm.Sandbox) error {
+		l.onExit = append(l.onExit, func() { reportRefusals(ctx, app, sandbox, time.Time{}) })
+		return nil
+	})
+	if f.path == "" {
+		return nil
 	}
+	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return usageErrorf("--audit: %w", err)
+	}
+	writer, earlier := audit.NewWriter(file), l.config.Audit
 	l.config.Audit = func(record audit.Record) {
-		for _, sink := range sinks {
-			sink.Send(record)
-		}
+		earlier.Send(record)
+		writer.Record(record)
 	}
+	l.onExit = append(l.onExit, func() {
+		if err := errors.Join(writer.Err(), file.Close()); err != nil {
+			app.log.Warn(err.Error())
+		}
+	})
 	return nil
 }
 
-// refusedHosts collects what a flag would have allowed, since many tools hide
-// the 403 that says so.
-type refusedHosts struct {
-	mu      sync.Mutex
-	records []audit.Record
-	more    bool
-}
-
-// note is an [audit.Sink].
-func (r *refusedHosts) note(record audit.Record) {
-	if record.Host == "" || record.Remedy == "" {
-		return
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	switch {
-	case slices.ContainsFunc(r.records, func(old audit.Record) bool { return old.Host == record.Host && old.Remedy == record.Remedy }):
-	case len(r.records) == maxRefusedHosts:
-		r.more = true
-	default:
-		r.records = append(r.records, record)
+// reportRefusals prints each host that was refused since the given time.
+func reportRefusals(ctx context.Context, app *app, sandbox *vm.Sandbox, since time.Time) {
+	records, _ := sandbox.Refusals(ctx, since) // A sandbox that is gone has put them in its log.
+	for _, record := range records {
+		fmt.Fprintln(app.stderr, "gondolin:", describeRefusal(record))
 	}
 }
 
-func (r *refusedHosts) print(w io.Writer) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, record := range r.records {
-		line := fmt.Sprintf("gondolin: refused: %s; allow it with %s", record.Reason, record.Remedy)
-		if record.Verdict != audit.Deny {
-			line = fmt.Sprintf("gondolin: could not reach %s: %s; try %s", record.Host, record.Error, record.Remedy)
-		} else if !strings.HasPrefix(record.Reason, record.Host) {
-			line = fmt.Sprintf("gondolin: refused %s: %s; allow it with %s", record.Host, record.Reason, record.Remedy)
-		}
-		fmt.Fprintln(w, strings.ReplaceAll(wire.Printable(line), "\n", " "))
+func describeRefusal(record audit.Record) string {
+	line := fmt.Sprintf("refused: %s; allow it with %s", record.Reason, record.Remedy)
+	if record.Verdict != audit.Deny {
+		line = fmt.Sprintf("could not reach %s: %s; try %s", record.Host, record.Error, record.Remedy)
+	} else if !strings.HasPrefix(record.Reason, record.Host) {
+		line = fmt.Sprintf("refused %s: %s; allow it with %s", record.Host, record.Reason, record.Remedy)
 	}
-	if r.more {
-		fmt.Fprintln(w, "gondolin: more hosts were refused; --audit FILE lists them all")
-	}
+	return strings.ReplaceAll(wire.Printable(line), "\n", " ")
 }

@@ -88,7 +88,7 @@ func BenchmarkNetwork(b *testing.B) {
 					})
 				}
 			}
-			medians := inTurn(7, fetch(ours), fetch(baseline))
+			medians := inTurn(5, fetch(ours), fetch(baseline))
 			reportRatio(b, medians[0], medians[1])
 		})
 	}

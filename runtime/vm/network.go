@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/gondolin/gondolin/internal/guest/wire"
+	"github.com/gondolin/gondolin/runtime/audit"
 	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
@@ -23,6 +24,7 @@ type networkState struct {
 	gateway *network.Gateway // nil with Config.NoNetwork
 	// changing keeps the gateway's policy and the guest's placeholders in step.
 	changing sync.Mutex
+	refusals refusalLog
 }
 
 // attachNetwork gives the guest its link, and returns variables for its commands.
@@ -41,8 +43,11 @@ func (h *host) attachNetwork(ctx context.Context) (env []string, err error) {
 		AuthorityDir: filepath.Join(h.store.Dir(), authorityDir),
 		Placeholders: h.placeholders(),
 		Programs:     h.programsOf,
-		Audit:        h.config.Audit,
 		Logger:       h.log,
+		Audit: func(record audit.Record) {
+			h.network.refusals.note(record)
+			h.config.Audit.Send(record)
+		},
 	})
 	if err != nil {
 		return nil, err

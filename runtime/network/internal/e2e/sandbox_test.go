@@ -103,6 +103,15 @@ func TestSecretNeverEntersTheGuest(t *testing.T) {
 	expect(t, sandbox, curlWithToken+server.URL("api"), "HTTP/2.0 real=true echo=Bearer "+placeholder)
 	expect(t, sandbox, curlWithToken+"-i --http1.1 "+server.URL("other"), "403 Forbidden", "--allow-host other.example.test")
 
+	client, err := vm.Connect(t.Context(), vmtest.Home(t), sandbox.ID())
+	check(t, err)
+	defer client.Close()
+	for since, want := range map[time.Time]int{{}: 1, time.Now(): 0} {
+		if refusals, err := client.Refusals(t.Context(), since); err != nil || len(refusals) != want || want > 0 && refusals[0].Host != "other.example.test" {
+			t.Errorf("refusals since %v: %+v, %v", since, refusals, err)
+		}
+	}
+
 	if runtime.GOOS == "linux" {
 		if found := searchQEMU(t, token, placeholder); found[token] || !found[placeholder] {
 			t.Errorf("in the guest's memory: the value %v, its placeholder %v", found[token], found[placeholder])
