@@ -48,7 +48,7 @@ func syncDir(path string) {
 	}
 }
 
-// explain names the disk, not a temporary file, in an error that means it is full.
+// explain names the disk and the remedy in an error that means it is full.
 func (s *Store) explain(err error) error {
 	if _, done := errors.AsType[*fullError](err); !done && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) {
 		return &fullError{dir: s.dir, cause: err}
@@ -63,7 +63,7 @@ type fullError struct {
 
 func (e *fullError) Error() string {
 	errno, _ := errors.AsType[syscall.Errno](e.cause)
-	return fmt.Sprintf("the disk that holds %s is full (%v)", e.dir, errno)
+	return fmt.Sprintf("the disk that holds %s is full (%v); free some space, run `gondolin cache gc`, or set GONDOLIN_HOME to a larger disk", e.dir, errno)
 }
 
 func (e *fullError) Unwrap() error { return e.cause }

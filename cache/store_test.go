@@ -117,7 +117,7 @@ func TestFullDiskIsNamed(t *testing.T) {
 	if err == nil {
 		_, err = w.Commit()
 	}
-	wantError(t, err, s.Dir()+" is full", "no space")
+	wantError(t, err, s.Dir()+" is full", "no space", "cache gc")
 	if !errors.Is(err, syscall.ENOSPC) || count(s, blobsDir) > 0 || len(must(os.ReadDir(s.scratch))) > 0 {
 		t.Errorf("a failed write left something, or hid its cause: %v", err)
 	}
