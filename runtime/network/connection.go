@@ -76,6 +76,9 @@ func (g *Gateway) serveWeb(f *flow) {
 		return
 	}
 	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		if port := f.destination.Port(); port == defaultPorts["http"] || port == defaultPorts["https"] {
+			return // Browsers open connections ahead of need.
+		}
 		err = fmt.Errorf("no HTTP request came within %v", handshakeTimeout)
 	} else if !errors.Is(err, errNotHTTP) {
 		return // The guest gave up.

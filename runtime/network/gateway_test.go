@@ -1,9 +1,11 @@
 package network_test
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -95,6 +97,26 @@ func TestBehindAProxyWithItsOwnCA(t *testing.T) {
 	}
 	if tunnels.Load() != 1 {
 		t.Errorf("the proxy saw %d tunnels, want 1", tunnels.Load())
+	}
+}
+
+func TestTLSToAnAddress(t *testing.T) {
+	g := newGuest(t, policy.Network{AllowInternal: []string{"127.0.0.1"}})
+	server := nettest.TLS(t, sayHello)
+	conn := tls.Client(g.connect("tcp", fmt.Sprint("192.0.2.1:", server.Port)), &tls.Config{RootCAs: g.roots, ServerName: "192.0.2.1"})
+	g.expect(raw(conn, "GET / HTTP/1.1\nHost: 127.0.0.1\n\n"), 200, "hello")
+}
+
+func TestPanicInMiddlewareIsLogged(t *testing.T) {
+	var log strings.Builder
+	g := newGuestIn(t, &world{sealed: true}, network.Config{Logger: slog.New(slog.NewTextHandler(&log, nil)), Options: network.Options{
+		Middleware: []network.Middleware{func(http.Handler) http.Handler {
+			return http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("a bug") })
+		}},
+	}})
+	_, err := g.h1.Get("http://a.test") //nolint:bodyclose // There is no response.
+	if g.Close(); err == nil || !strings.Contains(log.String(), "panic in a request to a.test: a bug") {
+		t.Errorf("got %v and the log %q", err, &log)
 	}
 }
 

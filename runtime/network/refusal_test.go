@@ -175,7 +175,7 @@ func TestPolicyChangesWhileRunning(t *testing.T) {
 
 func TestOtherProtocolsAreRefusedAtOnce(t *testing.T) {
 	g := sealedGuest(t, everyHost, nil)
-	for _, greeting := range []string{"SSH-2.0-OpenSSH\r\n", "\x00\x00\x00\x08\x04\xd2\x16\x2f", "GET key\r\n"} {
+	for _, greeting := range []string{"EHLO guest\r\n", "\x00\x00\x00\x08\x04\xd2\x16\x2f", "GET key\r\n"} {
 		plain := g.connect("tcp", "db.test:5432")
 		secure := tls.Client(g.connect("tcp", "db.test:5432"), &tls.Config{RootCAs: g.roots, ServerName: "db.test"})
 		for _, conn := range []io.ReadWriter{plain, secure} {

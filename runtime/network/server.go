@@ -2,11 +2,13 @@ package network
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -130,15 +132,20 @@ func (s *webServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			cancel()
 		}
 	})()
-	if !r.ProtoAtLeast(1, 1) {
-		// Here the end of the connection is the end of the body, so an abort must not look like one.
-		defer func() {
-			if failure := recover(); failure != nil {
-				f.Reset()
-				panic(failure)
-			}
-		}()
-	}
+	defer func() {
+		failure := recover()
+		if failure == nil {
+			return
+		}
+		if err, _ := failure.(error); !errors.Is(err, http.ErrAbortHandler) {
+			g.log.Error(fmt.Sprintf("panic in a request to %s: %v\n%s", host, failure, debug.Stack()))
+		}
+		// In HTTP/1.0 the end of the connection is the end of the body, and an abort must not look like one.
+		if !r.ProtoAtLeast(1, 1) {
+			f.Reset()
+		}
+		panic(http.ErrAbortHandler)
+	}()
 
 	request := r.WithContext(ctx)
 	request.Host, request.TLS, request.RemoteAddr = authority, f.tls, f.source.String()

@@ -6,7 +6,11 @@ import (
 	"log"
 	"net/http"
 	"net/http/httputil"
+	"time"
 )
+
+// coalesce lets a small response reach the guest as one packet.
+const coalesce = time.Millisecond
 
 // silence keeps the proxy from logging an upstream's errors, which can quote a value.
 var silence = log.New(io.Discard, "", 0)
@@ -46,8 +50,9 @@ func (t *trip) run(w http.ResponseWriter, r *http.Request) {
 			closeIfUnread(response.Header)
 		}
 		// A response that is all header must leave in one piece, as gRPC requires.
+		// One of unknown length is flushed at every write, whatever is set here.
 		if response.ContentLength != 0 {
-			proxy.FlushInterval = -1
+			proxy.FlushInterval = coalesce
 		}
 		if response.Header["Content-Type"] == nil {
 			w.Header()["Content-Type"] = nil // Or the server would guess one.
