@@ -38,7 +38,8 @@ const (
 type Options struct {
 	// Size is the disk's size, from 16 MiB to 8 TiB. Zero means [DefaultSize].
 	Size int64
-	// Fit enlarges a disk that is too small for the tree instead of failing.
+	// Fit enlarges a disk that is too small for the tree instead of failing, and
+	// then leaves about a fifth of it free.
 	Fit bool
 	// Label has at most 16 bytes.
 	Label string
@@ -120,6 +121,8 @@ func planToFit(files []*file, options Options) (*plan, error) {
 			return p, nil
 		case p != nil:
 			return nil, &TooSmallError{Size: asked, Needed: options.Size}
+		case options.Fit:
+			needed += needed / 4
 		}
 		options.Size = divideUp(max(needed, options.Size+1), bytesize.MiB) * bytesize.MiB
 		if options.Size > maxSize {

@@ -206,7 +206,10 @@ func TestTooSmallNamesTheSizeThatFits(t *testing.T) {
 		}
 		requireMatch(t, err.Error(), `disk of 16 ?MiB; set disk.size to at least \d+ ?MiB`)
 		disktest.Check(t, writeImage(t, tree, Options{Size: small.Needed}))
-		must(t, WriteImage(t.Context(), io.Discard, tree, Options{Size: minSize, Fit: true, Epoch: epoch}))
+		fitted, err := os.Stat(disktest.Check(t, writeImage(t, tree, Options{Size: minSize, Fit: true})))
+		if must(t, err); fitted.Size() < small.Needed*11/10 {
+			t.Errorf("a fitted disk of %d bytes leaves no room beside %d", fitted.Size(), small.Needed)
+		}
 		if WriteImage(t.Context(), io.Discard, tree, Options{Size: small.Needed - 1<<20, Epoch: epoch}) == nil {
 			t.Errorf("less than the %d bytes named would do", small.Needed)
 		}

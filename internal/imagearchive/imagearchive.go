@@ -43,15 +43,16 @@ func documents(img *image.Image) []document {
 
 type asset struct {
 	image.Asset
-	name, path string
+	name string
+	path *string
 }
 
 func assets(img *image.Image) []asset {
 	m := img.Manifest
 	return []asset{
-		{m.Kernel, "kernel", img.Kernel},
-		{m.Initramfs, "initramfs", img.Initramfs},
-		{m.Rootfs, "rootfs." + string(m.Disk.Format), img.Rootfs},
+		{m.Kernel, "kernel", &img.Kernel},
+		{m.Initramfs, "initramfs", &img.Initramfs},
+		{m.Rootfs, "rootfs." + string(m.Disk.Format), &img.Rootfs},
 	}
 }
 
@@ -77,7 +78,7 @@ func Write(ctx context.Context, w io.Writer, img *image.Image, tag string) error
 		}
 	}
 	for _, a := range assets(img) {
-		if err := AddFile(ctx, archive, a.name, a.Size, a.path); err != nil {
+		if err := AddFile(ctx, archive, a.name, a.Size, *a.path); err != nil {
 			return err
 		}
 	}

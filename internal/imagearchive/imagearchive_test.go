@@ -60,9 +60,6 @@ func TestEveryCutIsRefused(t *testing.T) {
 			t.Errorf("the first %d bytes were accepted", size)
 		}
 	}
-	if images, err := image.List(store); len(images) > 0 {
-		t.Errorf("the store has %v, %v", images, err)
-	}
 }
 
 func FuzzRead(f *testing.F) {

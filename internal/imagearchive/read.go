@@ -18,8 +18,8 @@ const maxDocumentSize = 64 << 20
 var ErrNotArchive = errors.New("not an archive made by `gondolin image export`; " +
 	"to make an image of a container or a root file system, name it under from: in a recipe")
 
-// Read verifies an archive and saves its image. It returns the image and the tag
-// that it was exported under, if any.
+// Read verifies an archive and puts its assets into the store. It returns a draft
+// for [image.Save], and the tag that the image was exported under, if any.
 func Read(ctx context.Context, store *cache.Store, r io.Reader) (img *image.Image, tag string, err error) {
 	archive := reader{tar.NewReader(r)}
 	contents, err := archive.index()
@@ -35,8 +35,7 @@ func Read(ctx context.Context, store *cache.Store, r io.Reader) (img *image.Imag
 	if err != nil {
 		return nil, "", err
 	}
-	img, err = image.Save(ctx, store, img)
-	return img, contents.Tag, err
+	return img, contents.Tag, nil
 }
 
 type reader struct{ *tar.Reader }
@@ -54,7 +53,7 @@ func (r reader) index() (contents index, err error) {
 }
 
 func (r reader) image(ctx context.Context, store *cache.Store, contents index) (_ *image.Image, err error) {
-	img := &image.Image{Aliases: contents.Aliases}
+	img := &image.Image{ID: contents.ID, Aliases: contents.Aliases}
 	if img.ManifestJSON, err = r.document(manifestName, contents.ID); err != nil {
 		return nil, err
 	}
@@ -79,6 +78,7 @@ func (r reader) image(ctx context.Context, store *cache.Store, contents index) (
 		if blob.Digest != a.Digest {
 			return nil, &cache.MismatchError{Name: a.name, Want: a.Digest, Got: blob.Digest}
 		}
+		*a.path = blob.Path
 	}
 	return img, nil
 }

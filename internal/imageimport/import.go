@@ -71,10 +71,10 @@ func importPath(ctx context.Context, cfg Config, path string) (Imported, error) 
 		return Imported{}, err
 	}
 	img, err := image.Resolve(ctx, cfg.Store, path, "")
-	if err == nil {
-		img, err = image.Save(ctx, cfg.Store, img)
+	if err != nil {
+		return Imported{}, err
 	}
-	return Imported{Image: img}, err
+	return save(ctx, cfg.Store, img, "")
 }
 
 var errOwnKernel = errors.New("this image has its own kernel; --kernel is for the TypeScript Gondolin's asset folders")
@@ -93,11 +93,17 @@ func Stream(ctx context.Context, cfg Config, r io.Reader) (Imported, error) {
 	if err != nil {
 		return Imported{}, err
 	}
-	disk, err := rootdisk.Open(img) // which refuses a disk that names host files
+	return save(ctx, cfg.Store, img, tag)
+}
+
+func save(ctx context.Context, store *cache.Store, draft *image.Image, name string) (Imported, error) {
+	disk, err := rootdisk.Open(draft) // which refuses a disk that names host files
 	if err != nil {
 		return Imported{}, err
 	}
-	return Imported{img, tag}, disk.Close()
+	defer disk.Close()
+	img, err := image.Save(ctx, store, draft)
+	return Imported{img, name}, err
 }
 
 // Resolve is [image.Resolve], and imports ref if it is an asset folder.

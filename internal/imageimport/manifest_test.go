@@ -67,16 +67,9 @@ func TestRootThatIsNoExt4IsRefusedBeforeAnyDownload(t *testing.T) {
 	}
 	files[manifestName] = text
 	for name, content := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644); err != nil {
-			t.Fatal(err)
-		}
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644))
 	}
-	store, err := cache.Open(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer store.Close()
-	if _, err := Path(t.Context(), Config{Store: store, Offline: true}, dir); err == nil || !strings.Contains(err.Error(), "rootfs.bin: not an ext4") {
+	if _, err := Path(t.Context(), Config{Store: newStore(t), Offline: true}, dir); err == nil || !strings.Contains(err.Error(), "rootfs.bin: not an ext4") {
 		t.Errorf("got %v", err)
 	}
 }
