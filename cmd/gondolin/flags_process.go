@@ -3,16 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/internal/duration"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
 
@@ -25,7 +24,7 @@ var (
 type processFlags struct {
 	env               []string
 	dir, user         string
-	timeout, cpuTime  seconds
+	timeout, cpuTime  duration.Duration
 	processes         int
 	memory, maxOutput bytesize.Size
 }
@@ -79,27 +78,3 @@ func expandEnv(app *app, variables []string) (env []string) {
 	}
 	return env
 }
-
-// seconds is a duration whose unit may be left out, as for timeout(1).
-type seconds time.Duration
-
-func (s *seconds) Set(text string) error {
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	duration, err := time.ParseDuration(text)
-	if err != nil || duration < 0 {
-		return errors.New("want a duration such as 30s, 5m or 1h30m")
-	}
-	*s = seconds(duration)
-	return nil
-}
-
-func (s *seconds) String() string {
-	if *s == 0 {
-		return "0"
-	}
-	return time.Duration(*s).String()
-}
-
-func (*seconds) Type() string { return "duration" }

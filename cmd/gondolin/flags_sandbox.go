@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/gondolin/gondolin/runtime/audit"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
 
@@ -22,12 +23,11 @@ type flagGroup interface {
 	configure(context.Context, *app, *launch) error
 }
 
-// flagStage orders the groups: flags add to what a policy file says.
+// flagStage orders the groups. All come after the policy file, and add to it.
 type flagStage int
 
 const (
-	stagePolicy flagStage = iota
-	stageFlags
+	stageFlags flagStage = iota
 	stageLast
 )
 
@@ -60,19 +60,25 @@ func (l *launch) exit() {
 type sandboxFlags struct {
 	set     *pflag.FlagSet
 	groups  []flagGroup
+	policy  policyFlags
 	source  sourceFlags
 	process processFlags
 	// given lists the flags as they were typed.
-	given  settings
+	given settings
+	// closed is as in launch.
 	closed bool
+	// audit also gets the sandbox's decisions.
+	audit audit.Sink
+	// background is set in a sandbox's own process.
+	background bool
+	// discreet keeps a start's notes off standard error unless it fails.
+	discreet bool
 }
 
 func newSandboxFlags() *sandboxFlags {
 	f := &sandboxFlags{set: pflag.NewFlagSet("sandbox", pflag.ContinueOnError)}
-	for stage, constructors := range flagGroups {
-		if flagStage(stage) == stageFlags {
-			f.groups = append(f.groups, &f.process)
-		}
+	f.groups = []flagGroup{&f.policy, &workspaceFlags{}, &f.process}
+	for _, constructors := range flagGroups {
 		for _, constructor := range constructors {
 			f.groups = append(f.groups, constructor())
 		}
@@ -94,7 +100,7 @@ func addSandboxFlags(cmd *cobra.Command) *sandboxFlags {
 
 // start starts a sandbox that this process serves. The caller calls stop.
 func (f *sandboxFlags) start(ctx context.Context, app *app) (_ *vm.Sandbox, stop func() error, err error) {
-	l := &launch{config: vm.Config{Name: f.source.name, Logger: app.log}, flags: f, closed: f.closed}
+	l := &launch{config: vm.Config{Name: f.source.name, Logger: app.log, Audit: f.audit}, flags: f, closed: f.closed}
 	var sandbox *vm.Sandbox
 	stop = func() (err error) {
 		defer l.exit()

@@ -19,10 +19,10 @@ type sourceFlags struct {
 	resumeOptions             vm.ResumeOptions
 }
 
-func init() {
-	// A sandbox's disk fixes these for good.
-	forgetFlags("name", "image", "arch", "resume", "upgrade-boot", "disk-only", "trust-memory", "cold")
-}
+var sourceFlagNames = []string{"name", "image", "arch", "resume", "upgrade-boot", "disk-only", "trust-memory", "cold"}
+
+// A sandbox's disk fixes its source for good.
+func init() { forgetFlags(sourceFlagNames...) }
 
 func (f *sourceFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "name", "", "a `NAME` for the sandbox, which then keeps its disk and settings")

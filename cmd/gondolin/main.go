@@ -12,7 +12,7 @@ import (
 
 func main() {
 	ctx, stop := withSignals(context.Background())
-	status := run(ctx, os.Args[1:])
+	status := run(ctx, commandLine(os.Args))
 	stop()
 	os.Exit(status)
 }

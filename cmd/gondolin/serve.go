@@ -25,8 +25,8 @@ type serveRequest struct {
 	Memo memo
 	// Join accepts a sandbox of the same name that another process has just started.
 	Join bool
-	// Quiet leaves out notes and progress.
-	Quiet bool
+	// Discreet shows what the process says only if it fails.
+	Discreet bool
 }
 
 // startInBackground starts a process that serves a sandbox, and returns the
@@ -37,6 +37,10 @@ func startInBackground(ctx context.Context, request serveRequest) (string, error
 		return "", noSandbox(err)
 	}
 	server := &exec.Cmd{Path: self, Args: []string{"gondolin", "serve"}, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	var notes bytes.Buffer
+	if request.Discreet {
+		server.Stderr = &notes
+	}
 	requests, err := server.StdinPipe()
 	if err != nil {
 		return "", noSandbox(err)
@@ -57,6 +61,7 @@ func startInBackground(ctx context.Context, request serveRequest) (string, error
 		return string(bytes.TrimSpace(id)), nil
 	}
 	err = server.Wait()
+	_, _ = notes.WriteTo(os.Stderr)
 	if status := server.ProcessState.ExitCode(); status > 0 && ctx.Err() == nil {
 		return "", exitStatus(status, nil) // It has said why.
 	}
@@ -78,13 +83,11 @@ func serve(ctx context.Context, app *app) error {
 	if err := gob.NewDecoder(os.Stdin).Decode(&request); err != nil {
 		return errors.New("this command is not run by hand; use `gondolin start`")
 	}
-	if request.Quiet {
-		app.quiet()
-	}
 	flags, err := request.Memo.flags()
 	if err != nil {
 		return noSandbox(err)
 	}
+	flags.background = true
 	starting, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
 	go func() {

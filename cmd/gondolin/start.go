@@ -62,5 +62,5 @@ func (f *sandboxFlags) request(ctx context.Context, app *app, given settings) (s
 	if entry != nil && entry.State == sandboxes.Stopped {
 		remembered, err = recall(*entry)
 	}
-	return serveRequest{Memo: memo{Flags: given.over(remembered.Flags), Closed: f.closed || remembered.Closed}}, noSandbox(err)
+	return serveRequest{Memo: memo{Flags: given.over(remembered.Flags), Closed: f.closed || remembered.Closed}, Discreet: f.discreet}, noSandbox(err)
 }

@@ -33,14 +33,18 @@ func (t target) runInteractive(ctx context.Context, args []string) error {
 	if len(args) > 0 {
 		return commandStatus(run(t.command(ctx, args)))
 	}
-	var err error
+	return t.runShell(ctx, run, nil)
+}
+
+// runShell runs the best shell that the image has.
+func (t target) runShell(ctx context.Context, run func(*vm.Cmd) error, args []string) (err error) {
 	for _, shell := range []string{"bash", "sh", "/bin/sh"} {
-		err = run(t.command(ctx, []string{shell}))
+		err = run(t.command(ctx, append([]string{shell}, args...)))
 		if _, refused := errors.AsType[*vm.StartError](err); !refused || !errors.Is(err, fs.ErrNotExist) {
 			return commandStatus(err)
 		}
 	}
-	return commandStatus(fmt.Errorf("the image has neither bash nor sh; name a program after --: %w", err))
+	return commandStatus(fmt.Errorf("the image has neither bash nor sh: %w", err))
 }
 
 func runOnTerminal(cmd *vm.Cmd) error {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gondolin/gondolin/internal/guest/wire"
+	"github.com/gondolin/gondolin/runtime/policy"
 )
 
 // confinedUser is who a confined sandbox runs as, where it would otherwise be root.
@@ -70,6 +71,10 @@ func (h *host) makeUser(ctx context.Context) error {
 // confine also lifts what a guest resumed from memory had under its last host.
 func (h *host) confine(ctx context.Context) error {
 	c := h.config.Confinement
+	// A command that could become root could pose as any program.
+	if c == nil && slices.ContainsFunc(h.config.Network.Rules, func(rule policy.Rule) bool { return len(rule.Programs) > 0 }) {
+		c = &Confinement{}
+	}
 	if c == nil && h.source.memory == nil {
 		return nil
 	}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
+	"github.com/gondolin/gondolin/internal/policyfile"
+)
+
+func init() { register(newPolicyCommand) }
+
+func newPolicyCommand(app *app) *cobra.Command {
+	check := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Validate a policy file, and say what it allows",
+		Long:  "Validate a policy file, and say in plain words what it allows. No secret is read\nand no command is run.",
+		Args:  cobra.ExactArgs(1),
+	}
+	asJSON := jsonFlag(check)
+	check.RunE = func(cmd *cobra.Command, args []string) error {
+		p, err := policyfile.Load(args[0])
+		if err == nil {
+			err = newSandboxFlags().imply(p)
+		}
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), struct {
+				Format   policyfile.Format    `json:"format"`
+				Sections []policyfile.Section `json:"sections"`
+				Warnings []string             `json:"warnings"`
+			}{p.Format, p.Describe(), append([]string{}, p.Doubts()...)})
+		}
+		for _, doubt := range p.Doubts() {
+			app.log.Warn(doubt)
+		}
+		text := fmt.Sprintf("A valid %s policy.\n", p.Format)
+		for _, section := range p.Describe() {
+			text += fmt.Sprintf("\n%s\n  %s\n", section.Subject, strings.Join(section.Lines, "\n  "))
+		}
+		// What a reviewer reads must be what the file says.
+		_, err = fmt.Fprint(cmd.OutOrStdout(), wire.Printable(text))
+		return err
+	}
+	cmd := &cobra.Command{Use: "policy", Short: "Work on policy files"}
+	cmd.AddCommand(check)
+	return cmd
+}

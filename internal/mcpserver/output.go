@@ -1,0 +1,52 @@
+package mcpserver
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// maxText is how much of one output a model is shown.
+const maxText = 64 << 10
+
+// excerpt keeps the start and the end of an output.
+type excerpt struct {
+	head, tail []byte
+	total      int64
+}
+
+func (e *excerpt) Write(p []byte) (int, error) {
+	e.total += int64(len(p))
+	n := min(len(p), maxText/2-len(e.head))
+	e.head, e.tail = append(e.head, p[:n]...), append(e.tail, p[n:]...)
+	e.tail = e.tail[max(0, len(e.tail)-maxText/2):]
+	return len(p), nil
+}
+
+func (e *excerpt) String() string {
+	gap := ""
+	if left := e.total - int64(len(e.head)+len(e.tail)); left > 0 {
+		gap = fmt.Sprintf("\n[%d bytes left out]\n", left)
+	}
+	return strings.ToValidUTF8(string(e.head)+gap+string(e.tail), "\uFFFD")
+}
+
+var errPageFull = errors.New("the page is full")
+
+// page keeps one stretch of an output, and refuses what follows.
+type page struct {
+	skip int64
+	data []byte
+	full bool
+}
+
+func (p *page) Write(b []byte) (int, error) {
+	skipped := min(p.skip, int64(len(b)))
+	rest := b[skipped:]
+	room := maxText - len(p.data)
+	p.skip, p.data = p.skip-skipped, append(p.data, rest[:min(room, len(rest))]...)
+	if p.full = len(rest) > room; p.full {
+		return 0, errPageFull
+	}
+	return len(b), nil
+}
