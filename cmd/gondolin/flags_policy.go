@@ -131,7 +131,9 @@ func (f *guardFlags) configure(_ context.Context, _ *app, l *launch) error {
 	for i := range l.config.Shares {
 		share := &l.config.Shares[i]
 		if loaded != nil {
-			loaded.Guard(share)
+			if err := loaded.Guard(share); err != nil {
+				return err
+			}
 		}
 		if !f.git || share.Host == "" {
 			continue

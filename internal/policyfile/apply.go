@@ -20,8 +20,8 @@ func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys
 // also [Policy.OpenNetwork] and [Policy.Flags].
 func (p *Policy) Apply(config *vm.Config, lookUpEnv func(string) (string, bool)) {
 	config.Image = p.Image
-	if path := p.hostPath(p.Image); strings.ContainsAny(p.Image, "/.") && exists(path) {
-		config.Image = path
+	if p.imageIsPath() {
+		config.Image = p.hostPath(p.Image)
 	}
 	m := p.Machine
 	config.Memory, config.CPUs, config.Accel = int64(m.Memory), m.CPUs, vm.Accel(m.Accel)
@@ -46,9 +46,9 @@ func (p *Policy) Apply(config *vm.Config, lookUpEnv func(string) (string, bool))
 	}
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
+func (p *Policy) imageIsPath() bool {
+	_, err := os.Stat(p.hostPath(p.Image))
+	return err == nil && strings.ContainsAny(p.Image, "/.")
 }
 
 // Confinement returns what the policy asks for, given the user that is finally named.
@@ -65,33 +65,40 @@ func (p *Policy) Confinement(user string) *vm.Confinement {
 
 // Guard keeps the guest from changing, through a share, the policy or what it
 // trusts, and from reading the secrets that it names.
-func (p *Policy) Guard(share *vm.Share) {
-	share.ProtectFile(p.Path)
-	for _, name := range slices.Concat(p.Network.UpstreamCA, p.SSH.KnownHosts, []string{p.Audit}) {
-		if name != "" {
+func (p *Policy) Guard(share *vm.Share) (err error) {
+	// A recipe is trusted too: it can copy any file of the host into the next sandbox.
+	for _, name := range slices.Concat([]string{p.Path, p.Image, p.Audit}, p.Network.UpstreamCA, p.SSH.KnownHosts) {
+		if name != "" && (name != p.Image || p.imageIsPath()) {
 			share.ProtectFile(p.hostPath(name))
 		}
 	}
-	// A recipe can copy any file of the host into the next sandbox.
-	if path := p.hostPath(p.Image); p.Image != "" && exists(path) {
-		share.ProtectFile(path)
+	for _, path := range p.secretFiles() {
+		err = errors.Join(err, share.HideFile(path))
 	}
+	return err
+}
+
+// secretFiles includes the files that a secret's command names, since the host
+// runs or reads those.
+func (p *Policy) secretFiles() (paths []string) {
 	for _, secret := range p.Secrets {
 		if secret.value != "" {
-			share.HideFile(p.Path)
+			paths = append(paths, p.Path)
 		} else if secret.File != "" {
-			share.HideFile(p.hostPath(secret.File))
+			paths = append(paths, p.hostPath(secret.File))
 		}
 		for _, word := range strings.Fields(secret.Command) {
-			if info, err := os.Stat(p.hostPath(strings.Trim(word, `"'`))); err == nil && info.Mode().IsRegular() {
-				share.HideFile(p.hostPath(strings.Trim(word, `"'`)))
+			path := p.hostPath(strings.Trim(word, `"'<;`))
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+				paths = append(paths, path)
 			}
 		}
 	}
 	for _, key := range p.SSH.Keys {
 		file, _, _ := strings.Cut(key, ",")
-		share.HideFile(p.hostPath(file))
+		paths = append(paths, p.hostPath(file))
 	}
+	return paths
 }
 
 // rules returns the network's rules, without secrets.

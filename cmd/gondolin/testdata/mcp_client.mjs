@@ -1,0 +1,43 @@
+// Drives `gondolin mcp ARG...` through a whole task with the official client.
+import assert from "node:assert/strict";
+import { createRequire } from "node:module";
+
+const require = createRequire(process.env.MCP_SDK_PREFIX + "/");
+const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
+const { StdioClientTransport } = require("@modelcontextprotocol/sdk/client/stdio.js");
+
+const client = new Client({ name: "test", version: "1" });
+await client.connect(new StdioClientTransport({ command: "gondolin", args: ["mcp", ...process.argv.slice(2)], env: process.env }));
+
+async function call(name, args, failing = false) {
+  const result = await client.callTool({ name, arguments: args }, undefined, { timeout: 300_000 });
+  assert.equal(result.isError ?? false, failing, `${name}: ${JSON.stringify(result)}`);
+  return result.content[0].text;
+}
+const run = (command, failing, more) => call("run_command", { command, ...more }, failing);
+
+const { tools } = await client.listTools();
+assert.deepEqual(tools.map((tool) => tool.name).sort(),
+  ["list_changes", "list_files", "read_file", "restore", "run_command", "snapshot", "write_file"]);
+
+await call("write_file", { path: "/tmp/job/sum.sh", content: "echo $((20 + 22))\n" });
+assert.match(await run("sh /tmp/job/sum.sh"), /^42\n/);
+await call("write_file", { path: "/project/new.txt", content: "draft" });
+assert.match(await call("snapshot", { name: "good" }), /saved as good.*\/project/);
+
+await run("echo 'exit 7' >/tmp/job/sum.sh");
+assert.match(await run("sh /tmp/job/sum.sh", true), /exit status 7/);
+assert.match(await call("restore", { name: "/etc/passwd" }, true), /has no snapshot/);
+await call("restore", { name: "good" });
+assert.match(await run("sh /tmp/job/sum.sh"), /^42\n/);
+assert.equal(await call("read_file", { path: "/tmp/job/sum.sh", offset: 5 }), "$((20 + 22))\n");
+assert.match(await call("list_files", { path: "/tmp/job" }), /18 sum.sh/);
+assert.equal(await call("list_changes", {}), "created /project/new.txt");
+
+assert.match(await run("curl -sf http://other.test/", true), /blocked by the sandbox's policy: GET other.test/);
+assert.match(await call("write_file", { path: "/etc/passwd", content: "" }, true), /permission denied/);
+assert.match(await call("write_file", { path: "/project/.git/hooks/pre-commit", content: "" }, true), /protect/);
+assert.match(await run("yes", true, { timeout_seconds: 9999 }), /bytes left out[^]*output limit/);
+
+await client.close();
+console.log("done");

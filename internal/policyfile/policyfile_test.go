@@ -1,0 +1,238 @@
+package policyfile
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/gondolin/gondolin/internal/document"
+	"github.com/gondolin/gondolin/internal/schematest"
+	"github.com/gondolin/gondolin/runtime/policy"
+	"github.com/gondolin/gondolin/runtime/vm"
+)
+
+var samples = []string{"testdata/gondolin.yaml", "testdata/openshell.yaml", "testdata/clankie.json"}
+
+func parse(text string) (*Policy, error) {
+	doc, err := document.Parse("p.yaml", []byte(text))
+	if err != nil {
+		return nil, err
+	}
+	return fromDocument(doc, "p.yaml")
+}
+
+func load(t *testing.T, path string) *Policy {
+	t.Helper()
+	p, err := Load(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func deciderOf(t *testing.T, p *Policy) *policy.Decider {
+	t.Helper()
+	rules, err := p.OpenNetwork(t.Context(), os.Getenv)
+	if err != nil {
+		t.Fatal(err)
+	}
+	decider, err := policy.Compile(rules)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return decider
+}
+
+func TestSchemaIsCurrent(t *testing.T) {
+	schematest.Check(t, "../../docs/policy.schema.json", "Gondolin policy", reflect.TypeFor[File](), schematest.Enums{
+		".machine.accel": {"auto", "kvm", "hvf", "tcg"}, ".machine.rootfs-mode": {"cow", "memory", "readonly"},
+		".mounts.mode": {"rw", "ro", "cow", "memory"}, ".network.dns": {"synthetic", "trusted", "open"},
+	})
+}
+
+func TestOwnFormat(t *testing.T) {
+	p := load(t, samples[0])
+	var got vm.Config
+	p.Apply(&got, os.LookupEnv)
+	got.Confinement = p.Confinement(got.User)
+	want := vm.Config{
+		Image: "tools", Memory: 2 << 30, CPUs: 4, User: "agent", Dir: "/workspace", Env: []string{"CI=1"},
+		Limits:      vm.Limits{Time: 90 * time.Second, Processes: 200, Memory: 512 << 20, Output: 10 << 20},
+		Confinement: &vm.Confinement{ReadOnly: []string{"/usr", "/etc"}, ReadWrite: []string{"/tmp"}},
+		Shares:      []vm.Share{{Host: "/srv/project", Guest: "/workspace", Mode: vm.ShareCopyOnWrite, Hide: []string{".env"}}, {Guest: "/scratch"}},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+	if diff := cmp.Diff([]Flag{{"ssh-allow-repo", "github.com/org/project"}, {"publish", "8080:80"}}, p.Flags()); diff != "" {
+		t.Error(diff)
+	}
+	empty, err := parse("version: 1")
+	if err != nil || deciderOf(t, empty).Request(policy.Request{Host: "example.com", Port: 443, Method: "GET", Path: "/"}).Allowed {
+		t.Errorf("an empty policy must allow nothing: %v", err)
+	}
+}
+
+func TestOpenShellDecisions(t *testing.T) {
+	p := load(t, samples[1])
+	if c := p.Confinement(p.User); p.User != "sandbox:sandbox" || c.BestEffort || !c.Workdir {
+		t.Errorf("user %q, confinement %+v", p.User, c)
+	}
+	decider := deciderOf(t, p)
+	for request, want := range map[string]bool{
+		"curl GET api.example.com 443 /repos/a tag=v1-2 93.184.216.34":   true,
+		"curl GET api.example.com 443 /repos/a tag=v1-2 10.1.1.1":        true,
+		"curl GET api.example.com 443 /repos/a tag=v1-2 127.0.0.1":       false,
+		"wget GET api.example.com 443 /repos/a tag=v1-2 93.184.216.34":   false,
+		"curl GET api.example.com 80 /repos/a tag=v1-2 93.184.216.34":    false,
+		"curl GET api.example.com 443 /repos/a tag=v2 93.184.216.34":     false,
+		"curl GET api.example.com 443 /repos/a/b tag=v1-2 93.184.216.34": false,
+		"curl POST api.example.com 443 /other a=b 93.184.216.34":         true,
+		"curl POST api.example.com 443 /admin/a/b a=b 93.184.216.34":     false,
+		"curl GET a.cdn.example.com 80 / a=b 10.1.1.1":                   true,
+		"curl GET a.cdn.example.com 80 / a=b 192.168.1.1":                false,
+		"curl GET a.b.cdn.example.com 80 / a=b 10.1.1.1":                 false,
+		"curl PUT a.cdn.example.com 80 / a=b 10.1.1.1":                   false,
+		"curl DELETE trial.example.com 443 / a=b 93.184.216.34":          true,
+	} {
+		var r policy.Request
+		var program, address string
+		if _, err := fmt.Sscan(request, &program, &r.Method, &r.Host, &r.Port, &r.Path, &r.Query, &address); err != nil {
+			t.Fatal(err)
+		}
+		r.Programs = []string{"/usr/bin/" + program}
+		decision := decider.Request(r)
+		if got := decision.Allowed && decider.Address(decision.Reach, r.Host, r.Port, netip.MustParseAddr(address)).Allowed; got != want {
+			t.Errorf("%s: allowed is %t (%s)", request, got, decision.Reason)
+		}
+	}
+}
+
+func TestClankieDecisions(t *testing.T) {
+	p := load(t, samples[2])
+	decider := deciderOf(t, p)
+	for host, want := range map[string][3]bool{ // allowed, gets SCOPED, gets BARE
+		"api.example.com": {true, true, true},
+		"a.example.org":   {true, false, true},
+		"other.example":   {},
+	} {
+		allowed := decider.Request(policy.Request{Host: host, Port: 443, Method: "GET", Path: "/"}).Allowed
+		if got := [3]bool{allowed, decider.ReceivesSecret("SCOPED", host, 443), decider.ReceivesSecret("BARE", host, 443)}; got != want {
+			t.Errorf("%s: got %v, want %v", host, got, want)
+		}
+	}
+	if text := fmt.Sprint(p.Describe(), p.Doubts()); strings.Contains(text, "-value") || !strings.Contains(text, "never bad.example.org") {
+		t.Errorf("described as %s", text)
+	}
+	for _, mode := range []string{"", "open", "blocklist", "denylist", "allow-all"} {
+		open, err := parse(`{"sandbox": {"network": {"mode": "` + mode + `"}}}`)
+		if err != nil || !deciderOf(t, open).Request(policy.Request{Host: "example.com", Port: 443, Method: "GET", Path: "/"}).Allowed {
+			t.Errorf("mode %q must allow public hosts: %v", mode, err)
+		}
+	}
+}
+
+func TestFilesReadTheSameHoweverTheyAreSaved(t *testing.T) {
+	utf16 := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder()
+	keywords := strings.NewReplacer("cow", "COW", "GET", "get", "allowlist", "AllowList", "rest", "REST", "access: read-only", "access: 'Read-Only'", "2G", "2 gb", "443\n", "\"443\"\n")
+	for _, sample := range samples {
+		clean, _ := os.ReadFile(sample)
+		wide, _ := utf16.String(string(clean))
+		want := load(t, sample).Describe()
+		for _, text := range []string{"\uFEFF" + strings.ReplaceAll(string(clean), "\n", "\r\n"), wide, keywords.Replace(string(clean))} {
+			p, err := parse(text)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if diff := cmp.Diff(want, p.Describe()); diff != "" {
+				t.Errorf("%s:\n%s", sample, diff)
+			}
+		}
+	}
+}
+
+func TestFaultsNameLineKeyAndFix(t *testing.T) {
+	endpoint := func(keys string) string {
+		return "network_policies:\n  a:\n    endpoints:\n      - {host: h.example, port: 1, " + keys + "}"
+	}
+	for text, wants := range map[string][]string{
+		"netwrok: {}\nlimits: {timeout: soon}\nmounts: [{guest: rel}]": {`:1: netwrok: unknown key; did you mean "network"`, ":2: limits.timeout", ":3: mounts[0].guest", "mounts[0].host"},
+		"version: 2": {"upgrade gondolin"},
+		"network:\n  allow:\n    - ok.example\n    - a b":      {":4: network.allow[1]"},
+		"network: {rules: [{hosts: [a.example], allow: []}]}":  {"the list is empty"},
+		"user: root\nconfine: {read-only: [/usr]}":             {"root cannot be confined"},
+		"secrets: {A: {hosts: [a.example], env: X, file: y}}":  {"only one of"},
+		"secrets: {A: {hosts: [a.example], value: hunter2}}":   {"secrets.A.value: unknown key"},
+		"process: {run_as_user: 0}":                            {"never runs as root"},
+		"network_middlewares: {m: {}}":                         {"middlewares"},
+		endpoint("protocol: graphql"):                          {":4:", "graphql"},
+		endpoint("protocol: json-rpc"):                         {"json-rpc"},
+		endpoint("credential_signing: sigv4"):                  {"request signing"},
+		endpoint("protocol: rest"):                             {"needs access or rules"},
+		endpoint("deny_rule: []"):                              {`did you mean "deny_rules"`},
+		endpoint("allowed_ips: [ten]"):                         {"allowed_ips[0]"},
+		`{"sandbox": {"network": {"secrets": {"A": "v"}}}}`:    {"allowlist"},
+		`{"sandbox": {"network": {"mode": "alowlist"}}}`:       {`did you mean "allowlist"`},
+		`{"sandbox": {"network": {"blockedHost": ["a.com"]}}}`: {`did you mean "blockedHosts"`},
+		`{"sandbox": {"netwrok": {}}}`:                         {`did you mean "network"`},
+	} {
+		_, err := parse(text)
+		for _, want := range wants {
+			if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+				t.Errorf("%s\n got: %v\nwant: %s", text, err, want)
+			}
+		}
+	}
+}
+
+func TestSecretsComeFromTheHost(t *testing.T) {
+	dir := t.TempDir()
+	write := func(name, text string) string {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return filepath.Join(dir, name)
+	}
+	write("token", "old\r\n")
+	p := load(t, write("p.yaml", "secrets:\n  A: {hosts: a.example, command: echo ran >>runs; echo cmd}\n  B: {hosts: a.example, file: token}\n  C: {hosts: a.example, env: OTHER}"))
+	if _, err := p.OpenNetwork(t.Context(), func(string) string { return "" }); err == nil || !strings.Contains(err.Error(), ":4: secrets.C: the host's variable OTHER") {
+		t.Errorf("an unset variable gave %v", err)
+	}
+	rules, err := p.OpenNetwork(t.Context(), strings.ToLower)
+	if err != nil {
+		t.Fatal(err)
+	}
+	write("token", "rotated\n")
+	a, errA := rules.Secrets[0].Source(t.Context())
+	b, errB := rules.Secrets[1].Source(t.Context())
+	runs, _ := os.ReadFile(filepath.Join(dir, "runs"))
+	if got := fmt.Sprint(a, " ", b, " ", rules.Secrets[2].Value, " ", len(runs)/4); got != "cmd rotated other 2" {
+		t.Errorf("got %q, with %v", got, errors.Join(errA, errB))
+	}
+}
+
+func FuzzPolicy(f *testing.F) {
+	for _, sample := range samples {
+		text, _ := os.ReadFile(sample)
+		f.Add(string(text))
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		p, err := parse(text)
+		if err != nil {
+			return
+		}
+		if _, err := policy.Compile(p.rules()); err != nil && len(p.Network.TCP) < 2 {
+			t.Errorf("it passed the checks, but the runtime says: %v", err)
+		}
+		p.Describe()
+	})
+}
