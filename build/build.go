@@ -16,7 +16,6 @@ import (
 	"github.com/gondolin/gondolin/initramfs"
 	"github.com/gondolin/gondolin/internal/guest"
 	"github.com/gondolin/gondolin/kernel"
-	"github.com/gondolin/gondolin/oci"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -38,7 +37,7 @@ func (t *Target) build(ctx context.Context, cfg Config) (*image.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := j.shareCache(ctx, oci.ImportCache, j.CacheFrom); err != nil {
+	if err := j.importCaches(ctx); err != nil {
 		return nil, err
 	}
 	lock, changed, err := t.resolve(ctx, cfg, []image.Arch{j.Arch}, false)
@@ -60,17 +59,7 @@ func (t *Target) build(ctx context.Context, cfg Config) (*image.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return img, j.shareCache(ctx, oci.ExportCache, j.CacheTo)
-}
-
-// shareCache gives each recipe and architecture a place of its own in a cache.
-func (j job) shareCache(ctx context.Context, move func(context.Context, oci.Config, string, string) error, refs []string) error {
-	for _, ref := range refs {
-		if err := move(ctx, j.ociConfig(), ref, j.recipe.Name+"/"+string(j.Arch)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return img, j.exportCaches(ctx)
 }
 
 func (j job) buildLocked(ctx context.Context, lock *recipes.Lock, steps []step, keepLock func() error) (*image.Image, error) {

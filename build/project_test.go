@@ -118,11 +118,10 @@ func (p *project) lock(recipe string, cfg Config, archs ...image.Arch) *recipes.
 }
 
 // refuses requires that a build fails with a message that holds every part.
-func (p *project) refuses(recipe string, cfg Config, parts ...string) error {
+func (p *project) refuses(recipe string, cfg Config, parts ...string) {
 	p.Helper()
 	_, err := p.tryBuild(recipe, cfg)
 	p.mentions(fmt.Sprint(err), parts...)
-	return err
 }
 
 func (p *project) mentions(text string, parts ...string) {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
-	"github.com/gondolin/gondolin/oci"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -52,7 +51,7 @@ func Reproduce(ctx context.Context, cfg Config, original *image.Image, grants Gr
 	if err != nil {
 		return nil, err
 	}
-	if err := trusted.shareCache(ctx, oci.ImportCache, j.CacheFrom); err != nil {
+	if err := trusted.importCaches(ctx); err != nil {
 		return nil, err
 	}
 	img, err := j.buildLocked(ctx, lock, steps, func() error { return nil })

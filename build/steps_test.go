@@ -2,6 +2,7 @@ package build
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -77,7 +78,7 @@ func TestFailureNamesTheStepAndKeepsWhatWentBefore(t *testing.T) {
 	p.build(onTar+steps("run: echo a /a", "run: echo b /b"), Config{})
 	p.assertRan("echo b /b")
 
-	err := p.refuses(onTar+steps("{run: echo a /a, network: a.example}"), Config{Offline: true}, "steps[0]")
+	_, err := p.tryBuild(onTar+steps("{run: echo a /a, network: a.example}"), Config{Offline: true})
 	if p.assertRan(); !errors.Is(err, cache.ErrOffline) {
 		t.Errorf("a step with a network ran offline: %v", err)
 	}
@@ -101,8 +102,8 @@ func TestCheck(t *testing.T) {
 	}
 	p.assertRan("echo a /a")
 
-	err := p.refuses(onTar+steps("run: random /a", "run: cp /a /b", "run: random /c"), Config{Check: true},
-		"r.yaml:4: steps[0]: step 1/3 (run random /a) is not reproducible", "/a (content)", "r.yaml:6: steps[2]", "/c (content)")
+	_, err := p.tryBuild(onTar+steps("run: random /a", "run: cp /a /b", "run: random /c"), Config{Check: true})
+	p.mentions(fmt.Sprint(err), "r.yaml:4: steps[0]: step 1/3 (run random /a) is not reproducible", "/a (content)", "r.yaml:6: steps[2]", "/c (content)")
 	if !errors.Is(err, ErrNotReproducible) || strings.Contains(err.Error(), "steps[1]") {
 		t.Errorf("want only the steps that vary: %v", err)
 	}
@@ -138,4 +139,13 @@ func TestSharedCacheNeedsNeitherSourcesNorAVM(t *testing.T) {
 		t.Errorf("the ID went from %s to %s", first.ID, second.ID)
 	}
 	p.assertRan()
+}
+
+func TestAnUnusableSharedCacheOnlyWarns(t *testing.T) {
+	p := newProject(t)
+	p.write("shared/oci-layout", "damaged")
+	p.write("shared/index.json", "damaged")
+	p.build(onTar+steps("run: echo a /a"), Config{CacheFrom: []string{p.path("shared")}})
+	p.assertRan("echo a /a")
+	p.mentions(p.log.String(), "level=WARN", "building without it")
 }

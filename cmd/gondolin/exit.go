@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
 // Exit statuses that are not a guest command's own.
@@ -56,7 +58,8 @@ func report(ctx context.Context, cmd *cobra.Command, err error) int {
 		fmt.Fprintln(os.Stderr, "gondolin:", caught)
 		return statusSignal + int(caught.signal)
 	}
-	fmt.Fprintln(os.Stderr, "gondolin:", err)
+	// An error may quote a guest, a registry or an archive.
+	fmt.Fprintln(os.Stderr, "gondolin:", wire.Printable(err.Error()))
 	if !ok {
 		return statusFailure
 	}

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
 // lineHandler prints the libraries' notes as plain lines for a person.
@@ -30,7 +32,7 @@ func (h lineHandler) Handle(_ context.Context, record slog.Record) error {
 	case record.Level < slog.LevelInfo:
 		line.WriteString(record.Time.Format("15:04:05.000 "))
 	}
-	line.WriteString(record.Message)
+	line.WriteString(wire.Printable(record.Message))
 	record = record.Clone()
 	record.AddAttrs(h.attrs...)
 	for attr := range record.Attrs {

@@ -73,8 +73,8 @@ func (r printingRunner) Run(_ context.Context, command build.Command, _ io.Write
 }
 
 func TestStepOutput(t *testing.T) {
-	writes := []string{"on", "e\n\x1b[31mtwo\x1b[0m\a\r\n10%\r99%\n", "end"}
-	const shown = "  | one\n  | two\n  | 99%\n  | end\n"
+	writes := []string{"on", "e\n\x1b[31mtwo\x1b[0m\x00\r\n10%\r99%\n", "end"}
+	const shown = "  | one\n  | two\ufffd\n  | 99%\n  | end\n"
 	failure := errors.New("failed")
 	for name, c := range map[string]struct {
 		runner printingRunner

@@ -8,11 +8,11 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
-	"unicode"
 
 	"github.com/acarl005/stripansi"
 
 	"github.com/gondolin/gondolin/build"
+	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/runtime/audit"
 )
 
@@ -62,7 +62,7 @@ func warnOfRefusals(log *slog.Logger) audit.Sink {
 		if strings.Contains(remedy, "--allow-host") {
 			remedy = "add it to the step's network"
 		}
-		log.Warn(printable(strings.TrimSuffix(fmt.Sprintf("a step was refused %s: %s; %s", record.Host, record.Reason, remedy), "; ")))
+		log.Warn(strings.TrimSuffix(fmt.Sprintf("a step was refused %s: %s; %s", record.Host, record.Reason, remedy), "; "))
 	}
 }
 
@@ -97,15 +97,6 @@ func (o *stepOutput) flush() {
 func (o *stepOutput) printLine() {
 	// Of a line that redraws itself, a terminal would show the last state.
 	text := strings.TrimRight(string(o.line), "\r\n")
-	o.emit("  | " + printable(text[strings.LastIndexByte(text, '\r')+1:]) + "\n")
+	o.emit("  | " + wire.Printable(stripansi.Strip(text[strings.LastIndexByte(text, '\r')+1:])) + "\n")
 	o.line = o.line[:0]
-}
-
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\t' {
-			return -1
-		}
-		return r
-	}, stripansi.Strip(text))
 }

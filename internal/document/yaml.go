@@ -152,13 +152,13 @@ func (c *converter) convert(raw *yaml.Node, depth int) (*node, error) {
 		return nil, err
 	}
 	if c.hasEmptyTag(raw) {
-		return nil, errors.New("YAML would drop the ! before this value; quote a value that starts with !")
+		return nil, errors.New("YAML would drop the ! before this value; put the whole value in quotes")
 	}
 	n := &node{line: raw.Line}
 	if strings.HasPrefix(raw.Tag, "!") && !strings.HasPrefix(raw.Tag, "!!") {
 		// To YAML a bare !wget is a tag without a value. Its writer meant the text.
 		if raw.Kind != yaml.ScalarNode || raw.Value != "" || strings.ContainsAny(raw.Tag, ",]") {
-			return nil, fmt.Errorf("YAML reads %s as a tag; quote a value that starts with !", raw.Tag)
+			return nil, fmt.Errorf("YAML reads %s as a tag; put the whole value in quotes", raw.Tag)
 		}
 		n.kind, n.text = scalar, raw.Tag
 		return n, nil
