@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -15,8 +16,14 @@ import (
 func init() {
 	// upstreams starts an API at $API, whose CA is in upstream.pem and which knows
 	// the token "the-real-token", and a proxy at $PROXY that tunnels everything to it.
+	// After testdata, the API also serves its Alpine repositories.
 	scriptCommands["upstreams"] = func(ts *testscript.TestScript, _ bool, _ []string) {
+		testdata := ts.Getenv("TESTDATA")
 		api := nettest.TLS(scriptT(ts), func(w http.ResponseWriter, r *http.Request) {
+			if testdata != "" && strings.HasPrefix(r.URL.Path, "/alpine/") {
+				http.FileServer(http.Dir(testdata)).ServeHTTP(w, r)
+				return
+			}
 			fmt.Fprintln(w, "real:", r.Header.Get("Authorization") == "Bearer the-real-token", "echo:", r.Header.Get("Authorization"))
 		})
 		proxy := nettest.Plain(scriptT(ts), func(w http.ResponseWriter, _ *http.Request) {

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/cgi"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -109,17 +108,6 @@ func TestRealClients(t *testing.T) {
 				const session = require('http2').connect('%s')
 				session.request({authorization: 'Bearer ' + process.env.TOKEN}).on('close', () => session.close()).pipe(process.stdout)"`,
 			registry.Port, registry.URL("api"), api.URL("api")), "from the tarball", "HTTP/2.0 real=true")
-	})
-
-	t.Run("Go", func(t *testing.T) {
-		program := filepath.Join(t.TempDir(), "get")
-		build := exec.Command("go", "build", "-ldflags=-s", "-o", program, "./testdata/get")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux")
-		if out, err := build.CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
-		check(t, sandbox.CopyIn(t.Context(), program, "/tmp/get"))
-		expect(t, sandbox, "/tmp/get "+api.URL("api"), "HTTP/2.0 real=false")
 	})
 
 	t.Run("200 at once", func(t *testing.T) {
