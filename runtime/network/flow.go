@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -47,7 +48,7 @@ func (f *flow) Read(p []byte) (int, error) {
 	n, err := f.Conn.Read(p)
 	if n > 0 {
 		f.unansweredSince.Store(new(time.Now()))
-	} else if since := f.unansweredSince.Load(); err == io.EOF && since != nil && time.Since(*since) < halfCloseWindow {
+	} else if since := f.unansweredSince.Load(); errors.Is(err, io.EOF) && since != nil && time.Since(*since) < halfCloseWindow {
 		f.halfClosed.Store(true)
 	}
 	return n, err

@@ -220,8 +220,16 @@ type reply struct {
 }
 
 func read(response *http.Response, err error) reply {
-	defer must(response, err).Body.Close()
+	check(err)
+	defer response.Body.Close()
 	return reply{response, string(must(io.ReadAll(response.Body)))}
+}
+
+// stream leaves the body to be read.
+func (g *guest) stream(response *http.Response, err error) reply {
+	check(err)
+	g.t.Cleanup(func() { response.Body.Close() })
+	return reply{Response: response}
 }
 
 // request takes header fields as name, value, name, value.
@@ -234,13 +242,13 @@ func request(method, url string, body io.Reader, fields ...string) *http.Request
 }
 
 func (g *guest) get(url string, fields ...string) reply {
-	return read(g.h1.Do(request(http.MethodGet, url, nil, fields...))) //nolint:bodyclose // read closes it.
+	return read(g.h1.Do(request(http.MethodGet, url, nil, fields...)))
 }
 
 // raw sends a request as it is written, with \n for each line end.
 func raw(conn net.Conn, format string, args ...any) reply {
 	must(io.WriteString(conn, strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "\r\n")))
-	return read(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // read closes it.
+	return read(http.ReadResponse(bufio.NewReader(conn), nil))
 }
 
 func (g *guest) expect(got reply, status int, parts ...string) {

@@ -60,6 +60,21 @@ func TestRequestArrivesAsItWasSent(t *testing.T) {
 	}
 }
 
+func TestResponsesWithoutABody(t *testing.T) {
+	eachWay(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Length", "1234")
+		w.Header().Set("Content-Encoding", "gzip")
+		if r.Method != http.MethodHead {
+			w.WriteHeader(http.StatusNotModified)
+		}
+	}, func(t *testing.T, g *guest, client *http.Client, url string) {
+		if got := read(client.Head(url)); got.ContentLength != 1234 {
+			t.Errorf("HEAD gave %v", got.Header)
+		}
+		g.expect(g.get(url), 304)
+	})
+}
+
 func TestEventsArriveAsTheyAreSent(t *testing.T) {
 	next := make(chan struct{})
 	eachWay(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -69,9 +84,8 @@ func TestEventsArriveAsTheyAreSent(t *testing.T) {
 			<-next
 			flush(w, event)
 		}
-	}, func(t *testing.T, _ *guest, client *http.Client, url string) {
-		response := must(client.Get(url))
-		defer response.Body.Close()
+	}, func(t *testing.T, g *guest, client *http.Client, url string) {
+		response := g.stream(client.Get(url))
 		for _, event := range []string{"data: one\n\n", "data: two\n\n"} {
 			next <- struct{}{}
 			readExactly(t, response.Body, event)
@@ -113,15 +127,14 @@ func TestDropInMidBodyIsAnError(t *testing.T) {
 			t.Error("the body ended as if it were whole")
 		}
 	}
-	eachWay(t, drop, func(t *testing.T, _ *guest, client *http.Client, url string) {
-		response := must(client.Get(url))
-		defer response.Body.Close()
+	eachWay(t, drop, func(t *testing.T, g *guest, client *http.Client, url string) {
+		response := g.stream(client.Get(url))
 		expectFailure(t, response.Body)
 	})
-	conn := newGuest(t, testHosts()).connect("tcp", hostPort(nettest.Plain(t, drop), "web"))
+	g := newGuest(t, testHosts())
+	conn := g.connect("tcp", hostPort(nettest.Plain(t, drop), "web"))
 	fmt.Fprint(conn, "GET / HTTP/1.0\r\n\r\n")
-	response := must(http.ReadResponse(bufio.NewReader(conn), nil))
-	defer response.Body.Close()
+	response := g.stream(http.ReadResponse(bufio.NewReader(conn), nil))
 	expectFailure(t, response.Body)
 }
 
@@ -145,8 +158,7 @@ func TestGRPCToASecretsHost(t *testing.T) {
 	})
 	g := newGuest(t, testHosts(apiSecret()))
 	body, send := io.Pipe()
-	response := must(g.h2.Do(request("POST", server.URL("api"), body, "Te", "trailers", "Authorization", g.placeholder())))
-	defer response.Body.Close()
+	response := g.stream(g.h2.Do(request("POST", server.URL("api"), body, "Te", "trailers", "Authorization", g.placeholder())))
 	readExactly(t, response.Body, message(g.placeholder()[:len(token)]))
 	// A message that ends as the value begins must not wait for the next one.
 	for _, text := range []string{"ping " + token[:4], "again"} {
@@ -160,7 +172,7 @@ func TestGRPCToASecretsHost(t *testing.T) {
 	}
 
 	// Go reports a length of 0 only for a response that ends with its header.
-	if got := read(g.h2.Do(request("POST", server.URL("api"), nil))); got.Header.Get("Grpc-Status") != "16" || got.ContentLength != 0 { //nolint:bodyclose // read closes it.
+	if got := read(g.h2.Do(request("POST", server.URL("api"), nil))); got.Header.Get("Grpc-Status") != "16" || got.ContentLength != 0 {
 		t.Errorf("a trailers-only response came as %v with length %d", got.Header, got.ContentLength)
 	}
 }
@@ -231,7 +243,7 @@ func TestHugeUploadInConstantMemory(t *testing.T) {
 		if upload.ContentLength = length; length > 0 {
 			upload.Header.Set("Expect", "100-continue")
 		}
-		g.expect(read(g.h1.Do(upload)), 200, want) //nolint:bodyclose // read closes it.
+		g.expect(read(g.h1.Do(upload)), 200, want)
 	}
 	if peak.Load() > size/8 {
 		t.Errorf("the heap grew to %d MiB", peak.Load()>>20)
@@ -245,7 +257,7 @@ func TestEarlyAnswerToAnUpload(t *testing.T) {
 		func(_ *testing.T, g *guest, client *http.Client, url string) {
 			for range 2 {
 				upload := request("PUT", url, strings.NewReader(strings.Repeat("x", 4<<20)), "Expect", "100-continue")
-				g.expect(read(client.Do(upload)), 413, "too big") //nolint:bodyclose // read closes it.
+				g.expect(read(client.Do(upload)), 413, "too big")
 			}
 		})
 }
@@ -256,7 +268,7 @@ func TestServerEndsAStreamThatTheGuestKeepsOpen(t *testing.T) {
 	body, send := io.Pipe()
 	defer send.Close()
 	go fmt.Fprint(send, "hello")
-	g.expect(read(g.h2.Do(request("POST", server.URL("api"), body))), 200, "hello") //nolint:bodyclose // read closes it.
+	g.expect(read(g.h2.Do(request("POST", server.URL("api"), body))), 200, "hello")
 }
 
 func TestGuestFollowsRedirectsItself(t *testing.T) {
@@ -296,8 +308,7 @@ func TestHalfCloseIsAnsweredAndLeavingCancels(t *testing.T) {
 	g.expect(raw(conn, ""), 200, "hello")
 
 	ctx, cancel := context.WithCancel(t.Context())
-	response := must(g.h1.Do(request("GET", server.URL("web")+"/wait", nil).WithContext(ctx)))
-	defer response.Body.Close()
+	response := g.stream(g.h1.Do(request("GET", server.URL("web")+"/wait", nil).WithContext(ctx)))
 	readExactly(t, response.Body, "hello")
 	cancel()
 	<-cancelled

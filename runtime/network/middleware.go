@@ -26,20 +26,21 @@ type Middleware func(next http.Handler) http.Handler
 func OnResponse(edit func(*http.Response) error) Middleware {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			edits := append([]func(*http.Response) error{edit}, responseEdits(r.Context())...)
+			edits := append([]responseEdit{edit}, responseEdits(r.Context())...)
 			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), editsKey{}, slices.Clip(edits))))
 		})
 	}
 }
 
 type (
-	editsKey    struct{}
-	exchangeKey struct{}
+	editsKey     struct{}
+	exchangeKey  struct{}
+	responseEdit func(*http.Response) error
 )
 
 // responseEdits returns the innermost first.
-func responseEdits(ctx context.Context) []func(*http.Response) error {
-	edits, _ := ctx.Value(editsKey{}).([]func(*http.Response) error)
+func responseEdits(ctx context.Context) []responseEdit {
+	edits, _ := ctx.Value(editsKey{}).([]responseEdit)
 	return edits
 }
 

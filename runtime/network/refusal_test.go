@@ -103,7 +103,7 @@ func TestOneHostForEachConnection(t *testing.T) {
 	for _, client := range []*http.Client{g.h1, g.h2} {
 		fronted := request("GET", "https://front.test", nil)
 		fronted.Host = "hidden.test"
-		g.expect(read(client.Do(fronted)), 403, "for hidden.test, but its TLS connection is for front.test") //nolint:bodyclose // read closes it.
+		g.expect(read(client.Do(fronted)), 403, "for hidden.test, but its TLS connection is for front.test")
 	}
 	g.expect(raw(g.connect("tcp", "a.test:80"), "GET / HTTP/1.1\nHost: a.test:81\n\n"), 403, "port 81")
 	g.expect(raw(g.connect("tcp", "a.test:80"), "CONNECT a.test:80 HTTP/1.1\nHost: a.test:80\n\n"), 403, "CONNECT")
@@ -156,8 +156,7 @@ func TestPolicyChangesWhileRunning(t *testing.T) {
 	g := newGuest(t, policy.Network{})
 	g.expect(g.get(server.URL("web")), 403)
 	check(g.SetPolicy(testHosts()))
-	stream := must(g.h2.Get(server.URL("web") + "/stream"))
-	defer stream.Body.Close()
+	stream := g.stream(g.h2.Get(server.URL("web") + "/stream"))
 	readExactly(t, stream.Body, "hello")
 
 	if err := g.SetPolicy(policy.Network{Allow: []string{"http://a"}}); err == nil {

@@ -100,7 +100,7 @@ func TestEchoesAreMasked(t *testing.T) {
 		hint = header.Get("Link")
 		return nil
 	}})
-	got := read(g.h1.Do(request("GET", server.URL("api")+"/?k="+p, nil, "Authorization", basic("kim", p)).WithContext(ctx))) //nolint:bodyclose // read closes it.
+	got := read(g.h1.Do(request("GET", server.URL("api")+"/?k="+p, nil, "Authorization", basic("kim", p)).WithContext(ctx)))
 	g.expect(got, 200, fmt.Sprintf("%s k=%s %s %q\n", basic("kim", p), p, p, p))
 	if got.Header.Get("X-Echo") != basic("kim", p) || hint != p {
 		t.Errorf("header %v, early hint %q", got.Header, hint)
@@ -139,13 +139,12 @@ func TestMaskingAcrossChunksAndCompression(t *testing.T) {
 	})
 	g := newGuest(t, testHosts(apiSecret()))
 	for name := range encoders {
-		response := must(g.h1.Do(request("GET", server.URL("api")+"/?as="+name, nil, "Accept-Encoding", "exotic, "+name)))
+		response := g.stream(g.h1.Do(request("GET", server.URL("api")+"/?as="+name, nil, "Accept-Encoding", "exotic, "+name)))
 		readExactly(t, response.Body, "before ")
 		next <- struct{}{}
-		if got := read(response, nil); got.text != g.placeholder()+" after" || got.Header.Get("Content-Encoding") != "" {
+		if got := read(response.Response, nil); got.text != g.placeholder()+" after" || got.Header.Get("Content-Encoding") != "" {
 			t.Errorf("%s: got %q with %v", name, got.text, got.Header)
 		}
-		response.Body.Close()
 	}
 }
 
@@ -187,6 +186,8 @@ func TestRotationAndFunctions(t *testing.T) {
 	if g.expect(got, 502, "could not get the value of TOKEN"); strings.Contains(got.text, "sealed") {
 		t.Errorf("the guest was told the cause: %q", got.text)
 	}
+	check(g.SetPolicy(testHosts()))
+	g.expect(g.get(server.URL("api")), 200, p) // A secret that is withdrawn is still masked.
 	for text, want := range map[string]string{"a minted-1 b": "TOKEN", "a " + p: ""} {
 		if name := must(g.FindSecret(strings.NewReader(text))); name != want {
 			t.Errorf("FindSecret(%q) = %q", text, name)

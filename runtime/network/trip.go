@@ -43,6 +43,11 @@ func (t *trip) run(w http.ResponseWriter, r *http.Request) {
 		},
 	}
 	proxy.ModifyResponse = func(response *http.Response) error {
+		if response.StatusCode == http.StatusNotModified {
+			// Its length is that of the cached body, which HTTP/2's client would wait for.
+			response.Body.Close()
+			response.Body = http.NoBody
+		}
 		if err := applyEdits(r.Context(), response); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package secrets
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -122,7 +123,7 @@ func (r *maskingReader) Read(p []byte) (int, error) {
 		n, r.err = r.source.Read(data[len(data):cap(data)])
 		// A stream that breaks off keeps what was held back: it may be most of a value.
 		var rest []byte
-		r.out, rest = r.masker.mask(r.out[:0], data[:len(data)+n], r.err == io.EOF)
+		r.out, rest = r.masker.mask(r.out[:0], data[:len(data)+n], errors.Is(r.err, io.EOF))
 		r.ready, r.held = r.out, append(data[:0], rest...)
 	}
 	n := copy(p, r.ready)

@@ -43,10 +43,11 @@ func basicCredentials(value string) (encoded, decoded string, ok bool) {
 
 // Reveal puts the secrets' values into a request, which the policy must have
 // allowed for each of them. It returns the names of those that it put in, and a
-// masker for them and for all that include selects.
+// masker for all that the host has been given and all that include selects.
 func (v *Vault) Reveal(request *http.Request, secrets []policy.Secret, include func(string) bool) (used []string, _ *Masker, _ error) {
+	host := request.URL.Hostname()
 	if len(secrets) == 0 {
-		return nil, v.Masker(include), nil
+		return nil, v.masker(host, include, nil, nil), nil
 	}
 	placeholders := v.Placeholders()
 	var values, credentials []swap
@@ -85,11 +86,14 @@ func (v *Vault) Reveal(request *http.Request, secrets []policy.Secret, include f
 
 	v.mu.Lock()
 	for i, name := range used {
+		if len(v.sent) < maxDeliveries {
+			v.sent[delivery{name, host}] = true
+		}
 		v.values[name] = remember(v.values[name], values[i])
 		for _, s := range credentials {
 			v.credentials[name] = remember(v.credentials[name], s)
 		}
 	}
 	v.mu.Unlock()
-	return used, v.masker(include, values, credentials), nil
+	return used, v.masker(host, include, values, credentials), nil
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -105,7 +106,7 @@ type frameReader struct {
 }
 
 func (r *frameReader) Read(p []byte) (int, error) {
-	if n, err := r.payload.Read(p); err != io.EOF {
+	if n, err := r.payload.Read(p); !errors.Is(err, io.EOF) {
 		return n, err
 	}
 	if _, err := r.source.Peek(1); err != nil {

@@ -29,6 +29,7 @@ const (
 	// maxRemembered bounds the old values of a secret that are still masked, and
 	// likewise its Basic credentials.
 	maxRemembered = 16
+	maxDeliveries = 4096
 )
 
 var defaultShape = "gondolin_secret_" + strings.Repeat("#", 32)
@@ -41,14 +42,18 @@ type Vault struct {
 	// Guests choose the user name in credentials, so those are kept apart,
 	// where they cannot crowd out a value.
 	values, credentials map[string][]swap
+	// sent holds who has been given a value, and so may repeat it under any later policy.
+	sent map[delivery]bool
 }
+
+type delivery struct{ secret, host string }
 
 // swap is a text to hide, and what stands in for it.
 type swap struct{ hidden, shown string }
 
 // NewVault returns a vault in which the named secrets keep the given placeholders.
 func NewVault(placeholders map[string]string) (*Vault, error) {
-	v := &Vault{placeholders: map[string]string{}, values: map[string][]swap{}, credentials: map[string][]swap{}}
+	v := &Vault{placeholders: map[string]string{}, values: map[string][]swap{}, credentials: map[string][]swap{}, sent: map[delivery]bool{}}
 	for name, placeholder := range placeholders {
 		// They may come from a snapshot, so they are held to the rules for a shape.
 		probe := policy.Secret{Name: name, Hosts: []string{"*"}, Value: "-", Placeholder: cmp.Or(placeholder, "-")}
@@ -146,12 +151,14 @@ func valueOf(ctx context.Context, secret policy.Secret) (string, error) {
 
 // Masker returns a masker for the secrets that include selects, or nil if there
 // is nothing to hide.
-func (v *Vault) Masker(include func(name string) bool) *Masker { return v.masker(include, nil, nil) }
+func (v *Vault) Masker(include func(name string) bool) *Masker {
+	return v.masker("", include, nil, nil)
+}
 
-func (v *Vault) masker(include func(string) bool, values, credentials []swap) *Masker {
+func (v *Vault) masker(host string, include func(string) bool, values, credentials []swap) *Masker {
 	v.mu.Lock()
 	for name := range v.placeholders {
-		if include(name) {
+		if include(name) || v.sent[delivery{name, host}] {
 			values, credentials = append(values, v.values[name]...), append(credentials, v.credentials[name]...)
 		}
 	}
