@@ -3,6 +3,7 @@ package stepvm
 import (
 	"context"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -59,6 +60,7 @@ func TestANetworkLeavesNoTrace(t *testing.T) {
 		AllowInternal: []string{"example.com"},
 		Gateway:       network.Options{Resolver: loopbackOnly{}, ExtraRoots: []*x509.Certificate{server.Certificate()}},
 	})
+	check(t, errors.Join(b.root.Remove("/etc/gondolin"), b.root.Remove(resolverPath)))
 	fetch := b.shell(`curl -sSf -H "Authorization: Bearer $TOKEN" -o /authorised https://example.com:` + port + `/; date +%Y`)
 	fetch.Network, fetch.Secrets = []string{"example.com"}, []string{"TOKEN@example.com"}
 	output, _, names := b.step(t, fetch)

@@ -1,6 +1,7 @@
 package debian
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"strings"
 	"testing"
@@ -50,6 +51,11 @@ func TestAFreshRoot(t *testing.T) {
 		check(t, err)
 		equal(t, link, node.Target, want)
 	}
+
+	// A lock gives the same root in every release, so what Apply adds may not change.
+	hash := sha256.New()
+	check(t, root.WriteTar(t.Context(), hash))
+	equal(t, "the root's digest", fmt.Sprintf("%x", hash.Sum(nil)), "4d7379b42403938f72356418b2d9a03d355fb0ea7821b408604eb880256668a8")
 }
 
 func TestOnTopOfABase(t *testing.T) {

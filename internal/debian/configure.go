@@ -17,10 +17,13 @@ var (
 	standardDirs = []string{
 		"/dev", "/proc", "/sys", "/run", "/home", "/media", "/mnt", "/opt", "/srv", "/var/lib/dpkg/updates", "/var/lib/dpkg/alternatives",
 		"/usr/local/bin", "/usr/local/etc", "/usr/local/include", "/usr/local/lib", "/usr/local/sbin", "/usr/local/share",
+		// This and resolv.conf are mount points, which a sandbox would else make at every start.
+		"/etc/gondolin/mitm",
 	}
 	standardFiles = map[string]string{
-		"/etc/hosts":         "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n",
+		"/etc/hosts":         "127.0.0.1\tlocalhost\n127.0.1.1\tgondolin\n::1\tlocalhost ip6-localhost ip6-loopback\n",
 		"/etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\nnetworks: files\nprotocols: files\nservices: files\n",
+		"/etc/resolv.conf":   "",
 		"/etc/shells":        "/bin/sh\n/bin/dash\n/bin/bash\n/usr/bin/bash\n",
 	}
 	// standardLinks are made where their target exists.
