@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gondolin/gondolin/internal/sandboxes"
 	"github.com/gondolin/gondolin/runtime/vm"
@@ -50,6 +51,7 @@ func withRunning(ctx context.Context, app *app, ref string, process *processFlag
 		return noSandbox(err)
 	}
 	defer sandbox.Close()
+	defer reportRefusals(ctx, app, sandbox, time.Now())
 	return use(target{sandbox, func(cmd *vm.Cmd) { process.apply(app, cmd) }})
 }
 

@@ -33,6 +33,9 @@ needs() {
 		test openssl openssl - openssl
 		test zstd zstd zstd zstd
 		test xz xz-utils xz xz
+		test ps procps - procps-ng
+		test node nodejs node nodejs
+		test npm npm node nodejs-npm
 	END
 }
 

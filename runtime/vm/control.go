@@ -40,6 +40,7 @@ func (h *host) serve(ctx context.Context) (*Sandbox, error) {
 		return wire.None{}, h.stopErr
 	})
 	h.handleSnapshots()
+	h.handleRefusals()
 
 	if err := h.keepDisk(ctx); err != nil {
 		return nil, err

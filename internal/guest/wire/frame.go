@@ -13,6 +13,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -87,6 +88,9 @@ func readFrame(r io.Reader, buffer *[maxPayload]byte) (frame, error) {
 	return f, err
 }
 
+// ErrViolation is matched when the other side has sent what no honest one would.
+var ErrViolation = errors.New("the peer broke the protocol")
+
 func violation(format string, args ...any) error {
-	return fmt.Errorf("the peer broke the protocol: it sent "+format, args...)
+	return fmt.Errorf("%w: it sent %s", ErrViolation, fmt.Sprintf(format, args...))
 }

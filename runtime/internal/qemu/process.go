@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
+
+	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
 const socketBuffer = 4 << 20
@@ -122,9 +124,11 @@ func (p *Process) Explain(failure error) error {
 	// A closed connection is usually noticed just before the exit is.
 	select {
 	case <-p.done:
-		if state := p.cmd.ProcessState; state.Success() {
+		switch state := p.cmd.ProcessState; {
+		case errors.Is(failure, wire.ErrViolation):
+		case state.Success():
 			failure = errors.New("the guest shut down or crashed")
-		} else {
+		default:
 			failure = fmt.Errorf("QEMU ended with %s", state)
 		}
 	case <-time.After(200 * time.Millisecond):
