@@ -130,7 +130,7 @@ func (m *mount) serve(r *request) {
 			m.handles.close(number)
 		}
 	case read == nil && change == nil:
-		m.fail(r, syscall.ENOSYS)
+		m.fail(r, syscall.ENOTSUP)
 	case m.check(r) != nil:
 		m.fail(r, m.check(r))
 	case change != nil:

@@ -1,0 +1,183 @@
+package vfs_test
+
+import (
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/gondolin/gondolin/runtime/vfs"
+)
+
+func wantChanges(t *testing.T, overlay *vfs.Overlay, want string) {
+	t.Helper()
+	var got []string
+	for _, change := range must(overlay.Changes(t.Context())) {
+		got = append(got, string(change.Kind)+" "+change.Name+map[bool]string{true: "!"}[change.Conflict])
+	}
+	if strings.Join(got, ", ") != want {
+		t.Errorf("changes:\n got %q\nwant %q", strings.Join(got, ", "), want)
+	}
+}
+
+func TestReviewAndApply(t *testing.T) {
+	ctx, layer := t.Context(), t.TempDir()
+	_, host := folder(t, "edit=1", "same=1", "mode=1", "dir/a=1", "kind=1", "link->edit")
+	before := contents(t, host)
+	overlay := must(vfs.CopyOnWrite(host, layer))
+	ino := must(overlay.Lstat(ctx, "edit")).Ino
+	check(t, put(overlay, "edit", "2"))
+	check(t, put(overlay, "same", "1"))
+	check(t, overlay.Chmod(ctx, "mode", 0o755))
+	check(t, overlay.Rename(ctx, "dir", "moved"))
+	check(t, overlay.Remove(ctx, "kind"))
+	check(t, overlay.Mkdir(ctx, "kind", 0o755))
+	check(t, put(overlay, "kind/\u00e9", "2"))
+	check(t, put(overlay, "temporary", "2"))
+	check(t, overlay.Remove(ctx, "temporary"))
+	check(t, overlay.Close())
+	wantContents(t, host, before)
+
+	overlay = closing(t, must(vfs.CopyOnWrite(host, layer)))
+	if got := must(overlay.Lstat(ctx, "edit")).Ino; got != ino {
+		t.Errorf("the inode number went from %d to %d", ino, got)
+	}
+	wantChanges(t, overlay, "deleted dir, deleted dir/a, changed edit, changed kind, created kind/\u00e9, changed mode, created moved, created moved/a")
+	after := contents(t, overlay)
+	must(overlay.Apply(ctx))
+	wantContents(t, host, after)
+	wantChanges(t, overlay, "")
+	if mode := must(host.Lstat(ctx, "mode")).Mode; mode != 0o755 {
+		t.Errorf("applied mode %v", mode)
+	}
+	if left := must(os.ReadDir(filepath.Join(layer, "contents"))); len(left) > 0 {
+		t.Errorf("the layer still stores %v", left)
+	}
+}
+
+func TestApplyRefusesWhatTheHostChanged(t *testing.T) {
+	ctx := t.Context()
+	outside, outsideFiles := folder(t)
+	dir, host := folder(t, "edited=1", "deleted=1", "vanished=1", "tree/a=1", "swapped/", "d/fine=1", "d/clash=1")
+	overlay := closing(t, must(vfs.CopyOnWrite(host, t.TempDir())))
+	for _, name := range []string{"edited", "created", "vanished", "swapped/x", "agreed", "d/fine", "d/clash"} {
+		check(t, put(overlay, name, "guest"))
+	}
+	for _, name := range []string{"deleted", "tree/a", "tree"} {
+		check(t, overlay.Remove(ctx, name))
+	}
+	for _, name := range []string{"edited", "created", "deleted", "tree/b", "d/clash"} {
+		check(t, put(host, name, "host"))
+	}
+	check(t, put(host, "agreed", "guest"))
+	check(t, host.Remove(ctx, "vanished"))
+	check(t, host.Remove(ctx, "swapped"))
+	check(t, os.Symlink(outside, filepath.Join(dir, "swapped")))
+
+	applied, err := overlay.Apply(ctx)
+	wantError(t, "applying", err, vfs.ErrConflict)
+	if len(applied) != 2 {
+		t.Errorf("applied %v, want d/fine and tree/a", applied)
+	}
+	wantContents(t, outsideFiles, "")
+	wantContents(t, host, "agreed=guest created=host d/ d/clash=host d/fine=guest deleted=host edited=host swapped->"+outside+" tree/ tree/b=host")
+	wantContents(t, overlay, "agreed=guest created=guest d/ d/clash=guest d/fine=guest edited=guest swapped/ swapped/x=guest vanished=guest")
+	wantChanges(t, overlay, "created created!, changed d/clash!, deleted deleted!, changed edited!, created swapped/x, deleted tree, changed vanished!")
+	check(t, overlay.Discard())
+	wantContents(t, overlay, contents(t, host))
+}
+
+func TestALayerIsSharedBetweenItsUsers(t *testing.T) {
+	layer, copied := t.TempDir(), t.TempDir()
+	_, host := folder(t, "dir/lower=1")
+	serving, reviewing := closing(t, must(vfs.CopyOnWrite(host, layer))), closing(t, must(vfs.CopyOnWrite(host, layer)))
+	file := closing(t, must(serving.Create(t.Context(), "dir/log", 0o644)))
+	must(file.WriteAt([]byte("one"), 0))
+	wantChanges(t, reviewing, "created dir/log")
+	check(t, vfs.CopyLayer(copied, layer))
+	wantContents(t, closing(t, must(vfs.CopyOnWrite(host, copied))), "dir/ dir/log=one dir/lower=1")
+	must(reviewing.Apply(t.Context()))
+	_, err := file.WriteAt([]byte("lost"), 3)
+	wantError(t, "a write to a file that has left the layer", err, syscall.ESTALE)
+	wantChanges(t, serving, "")
+}
+
+func TestOverlayMatchesAFolderUnderRandomChanges(t *testing.T) {
+	start := []string{"a/a/a=1", "a/b=2", "b/a=3", "b/c/", "c=4", "a/c->b"}
+	for seed := range uint64(20) {
+		ctx, random, layer := t.Context(), rand.New(rand.NewPCG(seed, 0)), t.TempDir()
+		_, plain := folder(t, start...)
+		_, lower := folder(t, start...)
+		overlay := closing(t, must(vfs.CopyOnWrite(lower, layer)))
+		name := func() string {
+			return strings.Join([]string{string(rune('a' + random.IntN(3))), string(rune('a' + random.IntN(3))), "a"}[:1+random.IntN(3)], "/")
+		}
+		for step := range 60 {
+			a, b, kind := name(), name(), random.IntN(6)
+			do := func(p vfs.Provider) error {
+				return []func() error{
+					func() error { return put(p, a, fmt.Sprint(step)) },
+					func() error { return p.Mkdir(ctx, a, 0o755) },
+					func() error { return p.Symlink(ctx, b, a) },
+					func() error { return p.Rename(ctx, a, b) },
+					func() error { return p.Remove(ctx, a) },
+					func() error { return p.Remove(ctx, b) },
+				}[kind]()
+			}
+			if got, want := do(overlay), do(plain); (got == nil) != (want == nil) {
+				t.Fatalf("seed %d, step %d: got %v, want %v", seed, step, got, want)
+			}
+		}
+		wantContents(t, closing(t, must(vfs.CopyOnWrite(lower, layer))), contents(t, plain))
+		must(overlay.Apply(ctx))
+		wantContents(t, lower, contents(t, plain))
+	}
+}
+
+const journalOfVersion1 = `{"gondolinLayer":1}
+[{"op":"cover","name":".","was":{"mode":2147484141,"size":0,"links":1,"modified":[1,0],"changed":[1,0]}},{"op":"bind","name":".","id":1,"ino":1,"mode":2147484141,"merged":true,"quiet":true}]
+[{"op":"bind","name":"first","id":171,"ino":171,"mode":420,"modified":[2,0],"at":[2,0]}]
+[{"op":"bind","name":"link","target":"a%20b/c","id":3,"ino":3,"mode":134218239}]
+[{"op":"bind","name":"second","id":171},{"op":"unbind","name":"first"},{"op":"move","name":"second","target":"%FF"}]
+[{"op":"set","name":"%FF","id":171,"mode":493},{"op":"cover","name":"gone","was":{"mode":420,"size":1,"links":1,"modified":[1,0],"changed":[1,0]}}]
+`
+
+func openJournal(t *testing.T, journal string) (*vfs.Overlay, error) {
+	dir, _ := folder(t, "journal="+journal, "contents/ab=content")
+	lower := vfs.Memory(1 << 20)
+	check(t, put(lower, "gone", "1"))
+	check(t, put(lower, "kept", "1"))
+	return vfs.CopyOnWrite(lower, dir)
+}
+
+func TestStoredLayers(t *testing.T) {
+	for _, torn := range []string{"", `[{"op":"unbind","name":"li`} {
+		overlay := closing(t, must(openJournal(t, journalOfVersion1+torn)))
+		check(t, overlay.Mkdir(t.Context(), "new", fs.ModePerm))
+		wantContents(t, overlay, "kept=1 link->a b/c new/ \xff=content")
+	}
+	for journal, want := range map[string]string{
+		"{\"gondolinLayer\":2}\n": "format version 2",
+		"notes\n":                 "not the journal of a layer",
+		journalOfVersion1 + `[{"op":"bind","name":"../x","id":9}]` + "\n": "damaged",
+	} {
+		if _, err := openJournal(t, journal); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func FuzzJournal(f *testing.F) {
+	f.Add(journalOfVersion1)
+	f.Fuzz(func(t *testing.T, journal string) {
+		if overlay, err := openJournal(t, journal); err == nil {
+			_, _ = overlay.ReadDir(t.Context(), ".")
+			_, _ = overlay.Apply(t.Context())
+			check(t, overlay.Close())
+		}
+	})
+}
