@@ -24,6 +24,7 @@ type layer struct {
 	mu    sync.Mutex
 	root  *node // nil while the lower provider shows unchanged
 	nodes map[uint64]*node
+	names int
 	// covered holds the lower names that were replaced or removed, as they were then.
 	covered map[string]stamp
 }

@@ -150,6 +150,7 @@ func (l *layer) play(e edit) (unnamed *node, err error) {
 		}
 		l.nodes[n.id] = n
 		n.links++
+		l.names++
 		return nil, l.attach(name, n, e)
 	case editMove, editUnbind:
 		dir, base := l.parentOf(name)
@@ -162,6 +163,7 @@ func (l *layer) play(e edit) (unnamed *node, err error) {
 		if e.Kind == editMove {
 			return nil, l.attach(string(e.Target), n, e)
 		}
+		l.names--
 		l.quota.give(nameCost + int64(len(n.target)))
 		if n.links--; n.links > 0 {
 			return nil, nil
@@ -205,7 +207,7 @@ func (l *layer) reset() {
 	for _, n := range l.nodes {
 		n.retired = true
 	}
-	l.root, l.nodes, l.covered = nil, map[uint64]*node{}, map[string]stamp{}
+	l.root, l.names, l.nodes, l.covered = nil, 0, map[uint64]*node{}, map[string]stamp{}
 	l.changes.Add(1)
 }
 

@@ -9,6 +9,20 @@ import (
 	"time"
 )
 
+// These bound the host's memory that a layer, and a list of its changes, can take.
+const (
+	maxLayerPath  = 4096
+	maxLayerNames = 1 << 21
+)
+
+// longestPath returns the most that a name below n adds to that of n.
+func (n *node) longestPath() (longest int) {
+	for base, child := range n.children {
+		longest = max(longest, len("/")+len(base)+child.longestPath())
+	}
+	return longest
+}
+
 // copyUp returns the layer's own node for an existing name, and makes it from
 // the lower one where there is none. A directory's entries stay below.
 func (l *layer) copyUp(ctx context.Context, name string) (*node, error) {
@@ -99,6 +113,12 @@ func (l *layer) add(ctx context.Context, bind edit, prepare func() error) error 
 		return syscall.EEXIST
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
+	}
+	if len(name) > maxLayerPath {
+		return syscall.ENAMETOOLONG
+	}
+	if l.names >= maxLayerNames {
+		return syscall.ENOSPC
 	}
 	if err := l.prepareParent(ctx, name); err != nil {
 		return err
@@ -240,6 +260,9 @@ func (l *layer) Rename(ctx context.Context, oldName, newName string) error {
 		}
 		if err != nil {
 			return err
+		}
+		if len(newName) > len(oldName) && len(newName)+l.own(oldName).longestPath() > maxLayerPath {
+			return syscall.ENAMETOOLONG
 		}
 		return l.commit(append(edits, edit{Kind: editMove, Name: rawText(oldName), Target: rawText(newName), At: now()})...)
 	})

@@ -103,3 +103,15 @@ func TestHooks(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestRenamingCannotDeepenALayerWithoutEnd(t *testing.T) {
+	ctx, p, long := t.Context(), vfs.Memory(1<<20), strings.Repeat("n", 255)
+	check(t, p.Mkdir(ctx, "tree", 0o755))
+	for range 15 {
+		check(t, p.Mkdir(ctx, "new", 0o755))
+		check(t, p.Rename(ctx, "tree", "new/"+long))
+		check(t, p.Rename(ctx, "new", "tree"))
+	}
+	check(t, p.Mkdir(ctx, "new", 0o755))
+	wantError(t, "one level too many", p.Rename(ctx, "tree", "new/"+long), syscall.ENAMETOOLONG)
+}

@@ -34,6 +34,17 @@ func (l *auditLog) String() string {
 	return l.text.String()
 }
 
+// timelessRoot is a provider that keeps no times for its root, and is no watcher.
+type timelessRoot struct{ vfs.Provider }
+
+func (p timelessRoot) Lstat(ctx context.Context, name string) (vfs.Attr, error) {
+	attr, err := p.Provider.Lstat(ctx, name)
+	if name == "." {
+		attr.ModTime, attr.ChangeTime = time.Time{}, time.Time{}
+	}
+	return attr, err
+}
+
 func TestMountsAreCoherent(t *testing.T) {
 	work := newHostFolder(t, "file", "one", "dir/inner", "inner")
 	files, err := vfs.Host(string(work))
@@ -56,7 +67,8 @@ func TestMountsAreCoherent(t *testing.T) {
 		}
 		return nil
 	}})
-	sandbox := launch(t, vm.Config{Mounts: map[string]vfs.Provider{"/work": files, "/hooked": hooked, "/other": vfs.Memory(1 << 20)}})
+	other := timelessRoot{vfs.Memory(1 << 20)}
+	sandbox := launch(t, vm.Config{Mounts: map[string]vfs.Provider{"/work": files, "/hooked": hooked, "/other": other}})
 
 	t.Run("a command sees what the host wrote before it", func(t *testing.T) {
 		wantScript(t, sandbox, "cd /work; cat file dir/inner; test ! -e new", "oneinner")
@@ -73,6 +85,11 @@ func TestMountsAreCoherent(t *testing.T) {
 		work.write(t, "dir", "now a file")
 		wantScript(t, sandbox, "cd /work; cat file new/inner dir; echo; ls | xargs", "replacedinnernow a file\ndir file new")
 	})
+	t.Run("a listing follows the host although its directory's time does not", func(t *testing.T) {
+		wantScript(t, sandbox, "ls /other", "")
+		noError(t, other.Mkdir(t.Context(), "added", 0o755))
+		wantScript(t, sandbox, "ls /other", "added")
+	})
 	t.Run("content that was sent ahead is corrected too", func(t *testing.T) {
 		for i := range 10 {
 			work.write(t, fmt.Sprint("small/", i), "old")
@@ -83,10 +100,10 @@ func TestMountsAreCoherent(t *testing.T) {
 		wantScript(t, sandbox, "cd /work/small; cat 6 7 8", "oldnewNld")
 	})
 	t.Run("the host sees what a command wrote", func(t *testing.T) {
-		other, err := vm.Connect(t.Context(), vmtest.Home(t), sandbox.ID())
+		connected, err := vm.Connect(t.Context(), vmtest.Home(t), sandbox.ID())
 		noError(t, err)
-		defer other.Close()
-		for i, client := range []*vm.Sandbox{sandbox, other} {
+		defer connected.Close()
+		for i, client := range []*vm.Sandbox{sandbox, connected} {
 			wantScript(t, client, fmt.Sprintf("yes %d | dd of=/work/large bs=1000000 count=12 iflag=fullblock status=none", i), "")
 			work.want(t, "large", strings.Repeat(fmt.Sprintln(i), 6_000_000))
 			work.write(t, "large", "cut")

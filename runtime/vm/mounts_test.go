@@ -6,9 +6,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
+	"github.com/gondolin/gondolin/internal/testenv"
 	"github.com/gondolin/gondolin/internal/vmtest"
 	"github.com/gondolin/gondolin/runtime/vfs"
 	"github.com/gondolin/gondolin/runtime/vfs/vfstest"
@@ -72,6 +74,34 @@ func converse(t *testing.T, sandbox *vm.Sandbox, text string) (ask func() string
 	}
 }
 
+const gitScript = `
+	git init -q; git config user.name test; git config user.email test@example.com
+	for i in 1 2; do mkdir d$i; seq $i 999 >d$i/f; git add .; git commit -qm $i; done
+	before=$(stat -c %i d1/f); git gc -q; git fsck --no-progress
+	echo 3 >/proc/sys/vm/drop_caches; test $before = $(stat -c %i d1/f)
+	git checkout -q HEAD~; git status --short; ls`
+
+func TestGitWithMuslOnAMount(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the Alpine packages at hand are for x86_64")
+	}
+	root := newHostFolder(t, "dev/null", "", "repo/.keep", "")
+	for _, pattern := range []string{
+		"repos/v3.19.1/x86_64/musl-1*", "repos/v3.19.1/x86_64/zlib-1*", "*/pcre2-1*", "*/git-2*",
+	} {
+		packages, _ := filepath.Glob(filepath.Join(testenv.Data(t, "alpine"), pattern))
+		if len(packages) == 0 {
+			t.Fatalf("the test data has no %s", pattern)
+		}
+		if output, err := exec.Command(testenv.Tool(t, "tar"), "-xzf", packages[0], "-C", string(root)).CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+	}
+	sandbox := launch(t, vm.Config{Shares: []vm.Share{{Host: string(root), Guest: "/alpine"}}})
+	wantScript(t, sandbox, `mount --bind /dev /alpine/dev; cd /alpine/repo
+		git() { chroot /alpine /usr/bin/git -C /repo -c init.templateDir= "$@"; }`+gitScript, "d1")
+}
+
 func TestMountsBehaveAsALocalDisk(t *testing.T) {
 	work, lower := newHostFolder(t), newHostFolder(t)
 	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-ldflags=-s", "-o", work.path("inguest"), "./testdata/inguest")
@@ -115,12 +145,7 @@ f = os.open("mapped", os.O_RDWR|os.O_CREAT); os.ftruncate(f, 6); m = mmap.mmap(f
 if os.fork() == 0: m[:] = b"shared"; os._exit(0)
 os.wait(); print(m[:].decode())'
 			cp mapped /work/mapped; ls`, "piped\nshared\nmapped\nsock"},
-		{"git", `
-			git init -q; git config user.name test; git config user.email test@example.com
-			for i in 1 2 3; do mkdir d$i; seq $i 999 >d$i/f; git add .; git commit -qm $i; done
-			before=$(stat -c %i d1/f); git gc -q; git fsck --no-progress
-			echo 3 >/proc/sys/vm/drop_caches; test $before = $(stat -c %i d1/f)
-			git checkout -q HEAD~2; git status --short; ls`, "d1"},
+		{"git", gitScript, "d1"},
 		{"SQLite in WAL mode", `
 			sqlite3 db 'pragma journal_mode=wal; create table t(n)'
 			for w in 1 2; do seq 20 | sed 's/.*/insert into t values(&);/' | sqlite3 -cmd '.timeout 60000' db & done; wait
@@ -192,6 +217,11 @@ func TestSharesShowOnlyWhatTheHostAllows(t *testing.T) {
 	outside.write(t, "next", "three")
 	noError(t, os.Rename(outside.path("next"), outside.path("single")))
 	wantScript(t, sandbox, "cat /ro/new/single", "three")
+	for _, letter := range []string{"a", "b"} { // The host keeps a file of this size open.
+		outside.write(t, "next", strings.Repeat(letter, 1<<20))
+		noError(t, os.Rename(outside.path("next"), outside.path("single")))
+		wantScript(t, sandbox, "head -c 3 /ro/new/single", strings.Repeat(letter, 3))
+	}
 
 	for _, want := range []string{
 		"allow read /my project:1/.git/config ", "deny write /my project:1/.git/config protect .git/config",

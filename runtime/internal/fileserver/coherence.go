@@ -206,7 +206,7 @@ func (m *mount) scanDirectory(name string, thorough bool, visited map[*listing]b
 	m.tell(filewire.Message{Kind: filewire.News}, func(news *report) {
 		learn(news)
 		for base, entry := range dir.entries {
-			if news.resolveDoubt(entry, name, base); entry.listing != nil {
+			if news.resolveDoubt(entry, name, base); entry.listing != nil && len(name) < filewire.MaxPath {
 				below = append(below, join(name, base))
 			}
 		}

@@ -127,10 +127,16 @@ func (t *handles) closeWriters(idle time.Duration) {
 	t.closeIf(func(h *handle) bool { return h.access == vfs.ReadWrite && !h.orphan && time.Since(h.used) >= idle })
 }
 
+// isFile takes zero for any inode.
+func isFile(file vfs.File, ino uint64) bool {
+	attr, err := file.Stat()
+	return ino == 0 || err == nil && max(attr.Ino, 1) == ino
+}
+
 // open returns the file that a request means. The caller releases it.
 func (m *mount) open(r *request, access vfs.Access) (h *handle, isNew bool, err error) {
 	if h := m.handles.get(r.Handle); h != nil {
-		if h.access >= access {
+		if h.access >= access && (r.Path == "" || isFile(h, r.Ino)) {
 			return h, false, nil
 		}
 		defer h.release()
@@ -145,11 +151,9 @@ func (m *mount) open(r *request, access vfs.Access) (h *handle, isNew bool, err 
 	if errors.Is(err, fs.ErrPermission) {
 		file, err = m.openDespiteMode(r.Path, access, err)
 	}
-	if err == nil && r.Ino != 0 {
-		if attr, statErr := file.Stat(); statErr != nil || max(attr.Ino, 1) != r.Ino {
-			_ = file.Close()
-			err = syscall.ESTALE
-		}
+	if err == nil && !isFile(file, r.Ino) {
+		_ = file.Close()
+		err = syscall.ESTALE
 	}
 	if isAbsent(err) {
 		err = syscall.ESTALE

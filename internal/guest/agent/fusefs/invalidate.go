@@ -20,6 +20,8 @@ const holdGrace = 2 * time.Second
 type invalidations struct {
 	pending []func()
 	sending bool
+	// relisted is a directory whose listing is among the pending.
+	relisted *node
 	// holds counts the host's; released is closed when the last has ended.
 	holds    int
 	released chan struct{}
@@ -34,7 +36,7 @@ func (m *mount) afterInvalidations(do func()) {
 		for {
 			m.server.mu.Lock()
 			batch := m.pending
-			m.pending, m.sending = nil, len(batch) > 0
+			m.pending, m.sending, m.relisted = nil, len(batch) > 0, nil
 			m.server.mu.Unlock()
 			if len(batch) == 0 {
 				return
@@ -69,8 +71,13 @@ func (m *mount) notifyNode(id uint64, offset int64) error {
 
 // invalidateEntry also ends the kernel's copy of the directory's listing.
 func (m *mount) invalidateEntry(dir *node, name string) {
-	if dir.lookups > 0 {
-		m.afterInvalidations(func() { m.notifyEntry(dir.id, name) })
+	if dir.lookups == 0 {
+		return
+	}
+	m.afterInvalidations(func() { m.notifyEntry(dir.id, name) })
+	if m.relisted != dir {
+		m.relisted = dir
+		m.afterInvalidations(func() { _ = m.notifyNode(dir.id, 0) })
 	}
 }
 

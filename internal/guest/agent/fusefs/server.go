@@ -25,12 +25,15 @@ import (
 	"github.com/gondolin/gondolin/internal/guest/wire/filewire"
 )
 
+const maxWriteDelay = 50 * time.Millisecond
+
 // Server serves all mounts over one port.
 type Server struct {
 	port *device
 	// sending orders requests. It is taken before mu.
-	sending sync.Mutex
-	head    []byte
+	sending  sync.Mutex
+	outbox   []byte
+	flushDue bool
 
 	// mu guards the rest, and every mount's tree.
 	mu     sync.Mutex
@@ -75,6 +78,7 @@ func (s *Server) Attach(request wire.MountRequest, uid, gid uint32) error {
 		m.releaseHolds()
 	}
 	s.mu.Unlock()
+	s.outbox = s.outbox[:0]
 	err := s.port.write(request.Marker, nil)
 	s.sending.Unlock()
 	if err != nil {
@@ -176,17 +180,39 @@ func (s *Server) receive() {
 	}
 }
 
-// send runs with s.sending held.
+// send runs with s.sending held. A small posted write waits a moment for company,
+// since each trip through the port wakes the host.
 func (s *Server) send(requests ...*filewire.Request) {
 	var data []byte
-	s.head = s.head[:0]
 	for _, r := range requests {
-		s.head, data = r.AppendHead(append(s.head, data...)), r.Data
+		s.outbox, data = r.AppendHead(append(s.outbox, data...)), r.Data
 	}
-	if len(data) <= portBuffer {
-		s.head, data = append(s.head, data...), nil
+	if len(s.outbox)+len(data) < portWrite {
+		s.outbox, data = append(s.outbox, data...), nil
+		if last := requests[len(requests)-1]; last.Op == filewire.Write && last.ID == 0 {
+			s.flushSoon()
+			return
+		}
 	}
-	_ = s.port.write(s.head, data) // Without a host, the next Attach ends the call.
+	s.flush(data)
+}
+
+func (s *Server) flush(data []byte) {
+	_ = s.port.write(s.outbox, data) // Without a host, the next Attach ends the calls.
+	s.outbox = s.outbox[:0]
+}
+
+func (s *Server) flushSoon() {
+	if s.flushDue {
+		return
+	}
+	s.flushDue = true
+	time.AfterFunc(maxWriteDelay, func() {
+		s.sending.Lock()
+		defer s.sending.Unlock()
+		s.flushDue = false
+		s.flush(nil)
+	})
 }
 
 func status(errno unix.Errno) fuse.Status { return fuse.Status(errno) }
