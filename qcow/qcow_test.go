@@ -17,19 +17,7 @@ import (
 	"github.com/gondolin/gondolin/internal/disktest"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func requireError(t *testing.T, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("got %v, want an error with %q", err, want)
-	}
-}
+var must, requireError = disktest.Must, disktest.RequireError
 
 func open(t testing.TB, path string) *Reader {
 	t.Helper()

@@ -9,7 +9,6 @@ import (
 // For the tests that import the builder, and so cannot be in this package.
 var (
 	Sampler = sampler
-	Must    = must
 	Epoch   = epoch
 )
 

@@ -20,7 +20,7 @@ import (
 	"github.com/gondolin/gondolin/runtime/vm"
 )
 
-var must = ext4.Must
+var must = disktest.Must
 
 // guest runs on the files of the lite image, the sampler, and a large directory.
 type guest struct {

@@ -15,12 +15,7 @@ import (
 
 var epoch = time.Unix(1_700_000_000, 0)
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = disktest.Must
 
 func writeImage(t testing.TB, tree *fstree.Tree, options Options) (path string) {
 	t.Helper()

@@ -7,14 +7,10 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/disktest"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = disktest.Must
 
 func newStore(t testing.TB) *cache.Store {
 	store, err := cache.Open(t.TempDir())

@@ -12,12 +12,7 @@ import (
 	"github.com/gondolin/gondolin/internal/imagearchive"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = disktest.Must
 
 func newStore(t *testing.T) *cache.Store {
 	store, err := cache.Open(t.TempDir())

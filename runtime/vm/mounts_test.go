@@ -87,7 +87,7 @@ func TestGitWithMuslOnAMount(t *testing.T) {
 	}
 	root := newHostFolder(t, "dev/null", "", "repo/.keep", "")
 	for _, pattern := range []string{
-		"repos/v3.19.1/x86_64/musl-1*", "repos/v3.19.1/x86_64/zlib-1*", "*/pcre2-1*", "*/git-2*",
+		"repos/v3.19.1/x86_64/musl-1*", "repos/v3.19.1/x86_64/zlib-1*", "repos/v3.19.1/x86_64/pcre2-1*", "*/git-2*",
 	} {
 		packages, _ := filepath.Glob(filepath.Join(testenv.Data(t, "alpine"), pattern))
 		if len(packages) == 0 {
@@ -98,7 +98,7 @@ func TestGitWithMuslOnAMount(t *testing.T) {
 		}
 	}
 	sandbox := launch(t, vm.Config{Shares: []vm.Share{{Host: string(root), Guest: "/alpine"}}})
-	wantScript(t, sandbox, `mount --bind /dev /alpine/dev; cd /alpine/repo
+	wantScript(t, sandbox, `busybox mount --bind /dev /alpine/dev; cd /alpine/repo
 		git() { chroot /alpine /usr/bin/git -C /repo -c init.templateDir= "$@"; }`+gitScript, "d1")
 }
 

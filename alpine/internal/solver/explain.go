@@ -38,7 +38,7 @@ func because(text string) *exclusion { return &exclusion{text: text} }
 
 // chain shows how the world leads to d: "world -> curl-8.5.0-r0 -> so:libz.so.1".
 func (d *demand) chain() string {
-	links := []string{d.Dependency.String()}
+	links := []string{d.String()}
 	for ; d != nil && d.by != nil; d = d.cause {
 		links = append(links, d.by.String())
 		if d.cause == nil {

@@ -2,7 +2,6 @@ package solver_test
 
 import (
 	"bytes"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -128,11 +127,11 @@ func (r *release) askAPK(t *testing.T, apk string, world []string) string {
 		records.WriteString(p.Record() + "\n")
 	}
 	args := []string{"add", "--simulate", "--root", apktest.Root(t, strings.Join(r.world, "\n"), records.String()), "--keys-dir", testenv.Data(t, "alpine", "keys")}
-	for _, dir := range r.dirs {
-		args = append(args, "--repository", dir)
-	}
-	answer, err := exec.Command(apk, append(args, world...)...).CombinedOutput()
-	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !(exited && bytes.Contains(answer, []byte("unable to select packages"))) {
+	// A file keeps the repositories' order of preference, which --repository reverses.
+	list := filepath.Join(t.TempDir(), "repositories")
+	must(t, os.WriteFile(list, []byte(strings.Join(r.dirs, "\n")+"\n"), 0o644))
+	answer, err := exec.Command(apk, slices.Concat(args, []string{"--repositories-file", list}, world)...).CombinedOutput()
+	if err != nil && !bytes.Contains(answer, []byte("unable to select packages")) {
 		t.Fatalf("apk: %v\n%s", err, answer)
 	}
 	must(t, os.MkdirAll(filepath.Dir(memo), 0o755))

@@ -11,10 +11,9 @@ import (
 // tagSet has a bit for each of the universe's tags.
 type tagSet uint64
 
-const (
-	untagged tagSet = 1
-	maxTags         = 64
-)
+const untagged tagSet = 1
+
+const maxTags = 64
 
 // candidate is a package, with what is known about it so far.
 type candidate struct {
