@@ -1,13 +1,9 @@
 package network
 
 import (
-	"bufio"
-	"context"
-	"net"
 	"net/http"
-	"reflect"
-	"slices"
-	"sync/atomic"
+
+	"github.com/gondolin/gondolin/runtime/internal/gateway/edits"
 )
 
 // Middleware inspects, rewrites or answers a guest's HTTP requests, as in a
@@ -26,63 +22,7 @@ type Middleware func(next http.Handler) http.Handler
 func OnResponse(edit func(*http.Response) error) Middleware {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			edits := append([]responseEdit{edit}, responseEdits(r.Context())...)
-			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), editsKey{}, slices.Clip(edits))))
+			next.ServeHTTP(w, r.WithContext(edits.With(r.Context(), edit)))
 		})
 	}
-}
-
-type (
-	editsKey     struct{}
-	exchangeKey  struct{}
-	responseEdit func(*http.Response) error
-)
-
-// responseEdits returns the innermost first.
-func responseEdits(ctx context.Context) []responseEdit {
-	edits, _ := ctx.Value(editsKey{}).([]responseEdit)
-	return edits
-}
-
-// exchange is what a request was before any middleware saw it.
-type exchange struct {
-	flow               *flow
-	writer             http.ResponseWriter
-	authority, urlHost string
-	forwarded          atomic.Bool
-}
-
-// guestWriter keeps streams and upgrades working under a middleware whose own
-// writer can neither flush nor be hijacked.
-type guestWriter struct {
-	http.ResponseWriter
-	original http.ResponseWriter
-	// informational is called with the header of each 1xx response.
-	informational func(http.Header)
-}
-
-func (w guestWriter) WriteHeader(status int) {
-	if status < http.StatusOK {
-		w.informational(w.Header())
-	}
-	w.ResponseWriter.WriteHeader(status)
-}
-
-// Flush goes past a middleware's writer only if that shares the original's
-// header: one that does not is collecting the response, and will send it later.
-func (w guestWriter) Flush() {
-	if http.NewResponseController(w.ResponseWriter).Flush() != nil && sameHeader(w.Header(), w.original.Header()) {
-		_ = http.NewResponseController(w.original).Flush() // A failure shows in the next write.
-	}
-}
-
-func (w guestWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	if conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack(); err == nil {
-		return conn, buffered, nil
-	}
-	return http.NewResponseController(w.original).Hijack()
-}
-
-func sameHeader(a, b http.Header) bool {
-	return reflect.ValueOf(a).UnsafePointer() == reflect.ValueOf(b).UnsafePointer()
 }

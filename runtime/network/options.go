@@ -1,9 +1,6 @@
-// Package network is the host's end of a guest's network. The guest's frames end
-// in a user-space stack; HTTP and TLS are read and sent on as requests of the
-// host's own, if a [policy.Network] allows them, and nothing else gets out
-// unless the policy maps it.
-//
-// Most programs meet only [Options] and [Middleware], through package vm.
+// Package network says how the host carries what a [policy.Network] allows: its
+// DNS, roots, proxy and SSH keys, and hooks on HTTP. A sandbox takes [Options] as
+// the Gateway of its configuration.
 package network
 
 import (
@@ -14,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 
 	"github.com/gondolin/gondolin/runtime/policy"
 )
@@ -71,16 +69,9 @@ type Options struct {
 
 // Validate reports every setting that no gateway could have.
 func (o Options) Validate() error {
-	_, err := o.withDefaults()
-	return err
-}
-
-// withDefaults checks the options and spells their names canonically.
-func (o Options) withDefaults() (Options, error) {
 	faults := []error{o.SSH.validate()}
 	switch o.DNS {
 	case "", SyntheticDNS:
-		o.DNS = SyntheticDNS
 		if len(o.DNSServers) > 0 {
 			faults = append(faults, errors.New("DNS servers are given, but synthetic DNS asks none; add --dns trusted"))
 		}
@@ -88,28 +79,17 @@ func (o Options) withDefaults() (Options, error) {
 	default:
 		faults = append(faults, fmt.Errorf("no DNS mode %q; choose synthetic, trusted or open", o.DNS))
 	}
-	hosts := map[string][]netip.Addr{}
 	for name, addresses := range o.Hosts {
 		host, port, err := policy.SplitHost(name)
 		if _, notAddress := netip.ParseAddr(host); err == nil && (port != 0 || notAddress == nil) {
 			err = errors.New("give a name, without a port")
 		}
+		if err == nil && (len(addresses) == 0 || slices.Contains(addresses, netip.Addr{})) {
+			err = errors.New("an address is missing")
+		}
 		if err != nil {
 			faults = append(faults, fmt.Errorf("added host %q: %w", name, err))
 		}
-		hosts[host] = append(hosts[host], addresses...)
 	}
-	if hosts[policy.HostLoopback] == nil {
-		hosts[policy.HostLoopback] = loopbackAddresses
-	}
-	o.Hosts = hosts
-	if o.Resolver == nil {
-		o.Resolver = net.DefaultResolver
-	}
-	if o.Dialer == nil {
-		o.Dialer = &net.Dialer{}
-	}
-	return o, errors.Join(faults...)
+	return errors.Join(faults...)
 }
-
-var loopbackAddresses = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}

@@ -1,15 +1,12 @@
 package network
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/gondolin/gondolin/runtime/network/internal/sshproxy"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
@@ -35,34 +32,18 @@ type SSHCredential struct {
 	Host string
 	// User, if set, is logged in whoever the guest asked for.
 	User string
-	Key  ssh.Signer
-}
-
-func (c SSHCredential) scope() (*policy.Decider, error) {
-	return policy.Compile(policy.Network{SSH: policy.SSH{Allow: []string{c.Host}}})
+	// Key signs on the host; the guest never sees it.
+	Key ssh.Signer
 }
 
 func (o SSHOptions) validate() error {
 	var faults []error
 	for _, credential := range o.Credentials {
-		_, err := credential.scope()
+		_, err := policy.Compile(policy.Network{SSH: policy.SSH{Allow: []string{credential.Host}}})
 		if err == nil && credential.Key == nil {
 			err = fmt.Errorf("the SSH credential for %s has no key", credential.Host)
 		}
 		faults = append(faults, err)
 	}
 	return errors.Join(faults...)
-}
-
-func (o SSHOptions) login(host string, port uint16, user string) sshproxy.Login {
-	login := sshproxy.Login{Address: joinHostPort(host, port), KnownHosts: o.KnownHosts, User: user, Agent: o.Agent}
-	fitting := slices.DeleteFunc(slices.Clone(o.Credentials), func(c SSHCredential) bool {
-		scope, err := c.scope()
-		return err != nil || !scope.SSHHost(host, port).Allowed
-	})
-	if len(fitting) > 0 {
-		chosen := fitting[max(0, slices.IndexFunc(fitting, func(c SSHCredential) bool { return c.User == user }))]
-		login.User, login.Key = cmp.Or(chosen.User, user), chosen.Key
-	}
-	return login
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network"
+	"github.com/gondolin/gondolin/runtime/internal/gateway"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
@@ -21,7 +21,7 @@ import (
 const authorityDir = "mitm"
 
 type networkState struct {
-	gateway *network.Gateway // nil with Config.NoNetwork
+	gateway *gateway.Gateway // nil with Config.NoNetwork
 	// changing keeps the gateway's policy and the guest's placeholders in step.
 	changing sync.Mutex
 	refusals refusalLog
@@ -37,7 +37,7 @@ func (h *host) attachNetwork(ctx context.Context) (env []string, err error) {
 	if err := h.checkProgramRules(h.config.Network); err != nil {
 		return nil, err
 	}
-	gateway, err := network.New(network.Config{
+	g, err := gateway.New(gateway.Config{
 		Policy:       h.config.Network,
 		Options:      h.config.Gateway,
 		AuthorityDir: filepath.Join(h.store.Dir(), authorityDir),
@@ -52,12 +52,12 @@ func (h *host) attachNetwork(ctx context.Context) (env []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	h.network.gateway = gateway
+	h.network.gateway = g
 	h.onStop(func() error {
-		gateway.Close()
+		g.Close()
 		return nil
 	})
-	if err := gateway.Attach(h.machine.Network); err != nil {
+	if err := g.Attach(h.machine.Network); err != nil {
 		return nil, err
 	}
 	return h.tellGuest(ctx, h.config.Network, h.source.memory != nil)
@@ -65,9 +65,9 @@ func (h *host) attachNetwork(ctx context.Context) (env []string, err error) {
 
 // tellGuest installs what a policy needs inside the guest, and returns its variables.
 func (h *host) tellGuest(ctx context.Context, rules policy.Network, resumed bool) ([]string, error) {
-	gateway := h.network.gateway
-	request := wire.NetworkRequest{Resumed: resumed, Authority: gateway.Authority(), KeepRoots: len(rules.TCP) > 0}
-	env, placeholders := trustEnv(), gateway.Placeholders()
+	g := h.network.gateway
+	request := wire.NetworkRequest{Resumed: resumed, Authority: g.Authority(), KeepRoots: len(rules.TCP) > 0}
+	env, placeholders := trustEnv(), g.Placeholders()
 	for _, secret := range rules.Secrets {
 		env = append(env, secret.Name+"="+placeholders[secret.Name])
 		for _, pattern := range secret.Hosts {
@@ -84,7 +84,7 @@ func (h *host) tellGuest(ctx context.Context, rules policy.Network, resumed bool
 		return nil, fmt.Errorf("setting up the network: %w", err)
 	}
 	for _, old := range reply.Open {
-		gateway.Disown(old.GuestPort, old.Remote())
+		g.Disown(old.GuestPort, old.Remote())
 	}
 	return env, h.trustSSH(ctx, rules.SSH)
 }

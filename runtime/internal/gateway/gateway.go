@@ -1,4 +1,8 @@
-package network
+// Package gateway is the host's end of a guest's network. The guest's frames end
+// in a user-space stack; HTTP, TLS and SSH are read and sent on as requests of
+// the host's own, if a [policy.Network] allows them, and nothing else gets out
+// unless the policy maps it.
+package gateway
 
 import (
 	"context"
@@ -10,17 +14,18 @@ import (
 
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network/internal/ca"
-	"github.com/gondolin/gondolin/runtime/network/internal/dns"
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
-	"github.com/gondolin/gondolin/runtime/network/internal/secrets"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/ca"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/dns"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/secrets"
+	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
 // Config describes a [Gateway].
 type Config struct {
 	Policy  policy.Network
-	Options Options
+	Options network.Options
 	// AuthorityDir keeps the certificate authority, which is made on first use.
 	// Without it the gateway has one of its own, in memory.
 	AuthorityDir string
@@ -38,7 +43,7 @@ type Config struct {
 
 // Gateway serves one guest's link.
 type Gateway struct {
-	options   Options
+	options   network.Options
 	programs  func(ctx context.Context, guest, remote netip.AddrPort) ([]string, error)
 	audit     audit.Sink
 	log       *slog.Logger
@@ -62,10 +67,11 @@ func New(config Config) (*Gateway, error) {
 	if g.log == nil {
 		g.log = slog.New(slog.DiscardHandler)
 	}
-	var err error
-	if g.options, err = config.Options.withDefaults(); err != nil {
+	err := config.Options.Validate()
+	if err != nil {
 		return nil, err
 	}
+	g.options = withDefaults(config.Options)
 	if g.vault, err = secrets.NewVault(config.Placeholders); err != nil {
 		return nil, err
 	}

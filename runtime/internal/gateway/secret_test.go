@@ -1,4 +1,4 @@
-package network_test
+package gateway_test
 
 import (
 	"bytes"
@@ -26,6 +26,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/gondolin/gondolin/internal/nettest"
+	"github.com/gondolin/gondolin/runtime/internal/gateway"
 	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
@@ -77,7 +78,7 @@ func TestValueNeedsVerifiedTLSUnlessPlainIsAskedFor(t *testing.T) {
 	handler, seen := spy()
 	secret := apiSecret()
 	secret.PlainHTTP = true
-	g := newGuestIn(t, &world{}, network.Config{Policy: testHosts(secret), Options: network.Options{ExtraRoots: []*x509.Certificate{}}})
+	g := newGuestIn(t, &world{}, gateway.Config{Policy: testHosts(secret), Options: network.Options{ExtraRoots: []*x509.Certificate{}}})
 	g.expect(g.get(nettest.TLS(t, handler).URL("api"), "X-Key", g.placeholder()), 502, "certificate", "--upstream-ca")
 	g.expect(g.get(nettest.Plain(t, handler).URL("api"), "X-Key", g.placeholder()), 200)
 	if r := <-seen; r.TLS != nil || r.Header.Get("X-Key") != token {
@@ -204,7 +205,7 @@ func TestValueIsInNoLogErrorOrHook(t *testing.T) {
 	echo := nettest.Plain(t, func(w http.ResponseWriter, r *http.Request) { w.Header().Set("X-Echo", r.Header.Get("X-Key")) })
 	secret := policy.Secret{Name: "TOKEN", Hosts: []string{"api.example.test", "forgotten.test"}, Value: "plainvalue", InQuery: true, PlainHTTP: true}
 	var log, hooked bytes.Buffer
-	g := newGuestIn(t, &world{}, network.Config{
+	g := newGuestIn(t, &world{}, gateway.Config{
 		Policy: testHosts(secret), Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Options: network.Options{Middleware: []network.Middleware{network.OnResponse(func(r *http.Response) error {
 			fmt.Fprint(&hooked, r.Header, r.Request.Header, r.Request.URL)

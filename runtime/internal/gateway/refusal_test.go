@@ -1,4 +1,4 @@
-package network_test
+package gateway_test
 
 import (
 	"context"
@@ -14,14 +14,14 @@ import (
 
 	"github.com/gondolin/gondolin/internal/nettest"
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network"
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
 // sealedGuest's gateway can reach nothing, even if a guard fails.
 func sealedGuest(t *testing.T, rules policy.Network, answers map[string][]string) *guest {
-	return newGuestIn(t, &world{sealed: true, answers: answers}, network.Config{Policy: rules})
+	return newGuestIn(t, &world{sealed: true, answers: answers}, gateway.Config{Policy: rules})
 }
 
 func (g *guest) expectDialled(want ...string) {
@@ -82,7 +82,7 @@ func TestRedirectToAPrivateAddress(t *testing.T) {
 	server := nettest.Plain(t, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, r.FormValue("to"), http.StatusFound) })
 	rules := testHosts()
 	rules.Allow = []string{"*"}
-	g := newGuestIn(t, &world{answers: map[string][]string{"intranet.test": {"192.168.0.9"}}}, network.Config{Policy: rules})
+	g := newGuestIn(t, &world{answers: map[string][]string{"intranet.test": {"192.168.0.9"}}}, gateway.Config{Policy: rules})
 	for _, target := range []string{"http://10.0.0.1/", "https://intranet.test/"} {
 		g.expect(g.get(server.URL("web")+"?to="+target), 403, "private address")
 	}
@@ -132,7 +132,7 @@ func TestRulesForPrograms(t *testing.T) {
 	rules := testHosts()
 	rules.Rules = []policy.Rule{{Name: "curl only", Hosts: []string{"web.example.test"}, Programs: []string{"/usr/bin/curl"}}}
 	programs := make(chan []string, 1)
-	g := newGuestIn(t, &world{}, network.Config{Policy: rules, Programs: func(_ context.Context, _, remote netip.AddrPort) ([]string, error) {
+	g := newGuestIn(t, &world{}, gateway.Config{Policy: rules, Programs: func(_ context.Context, _, remote netip.AddrPort) ([]string, error) {
 		if remote.Port() != server.Port {
 			t.Errorf("asked about %v", remote)
 		}

@@ -1,12 +1,13 @@
-package network
+package gateway
 
 import (
-	"context"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httputil"
 	"time"
+
+	"github.com/gondolin/gondolin/runtime/internal/gateway/edits"
 )
 
 // coalesce lets a small response reach the guest as one packet.
@@ -48,7 +49,7 @@ func (t *trip) run(w http.ResponseWriter, r *http.Request) {
 			response.Body.Close()
 			response.Body = http.NoBody
 		}
-		if err := applyEdits(r.Context(), response); err != nil {
+		if err := edits.Apply(r.Context(), response); err != nil {
 			return err
 		}
 		if response.StatusCode != http.StatusSwitchingProtocols {
@@ -65,19 +66,6 @@ func (t *trip) run(w http.ResponseWriter, r *http.Request) {
 		return nil
 	}
 	proxy.ServeHTTP(guestWriter{w, t.exchange.writer, sender.maskHeader}, r)
-}
-
-func applyEdits(ctx context.Context, response *http.Response) error {
-	edits := responseEdits(ctx)
-	for _, edit := range edits {
-		if err := edit(response); err != nil {
-			return err
-		}
-	}
-	if len(edits) > 0 && response.ContentLength < 0 {
-		response.Header.Del("Content-Length")
-	}
-	return nil
 }
 
 // rewrite undoes what a reverse proxy does to hide its clients: the request

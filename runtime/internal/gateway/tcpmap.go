@@ -1,11 +1,11 @@
-package network
+package gateway
 
 import (
 	"context"
 	"sync"
 
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
 )
 
 // serveMapped carries a connection as it is. It dials before it accepts, so that

@@ -1,4 +1,4 @@
-package network
+package gateway
 
 import (
 	"bufio"
@@ -14,7 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 

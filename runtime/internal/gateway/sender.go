@@ -1,4 +1,4 @@
-package network
+package gateway
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 
-	"github.com/gondolin/gondolin/runtime/network/internal/secrets"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/secrets"
 )
 
 // sender is the one place where a request holds values. Everything that comes

@@ -1,4 +1,4 @@
-package network
+package gateway
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
 )
 
 // maxRecordedText bounds each field of a record that a guest can fill.

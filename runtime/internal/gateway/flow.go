@@ -1,4 +1,4 @@
-package network
+package gateway
 
 import (
 	"bufio"
@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
 )
 
 // halfCloseWindow tells two kinds of FIN apart. One that follows a request this

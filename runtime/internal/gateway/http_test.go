@@ -1,4 +1,4 @@
-package network_test
+package gateway_test
 
 import (
 	"bufio"
@@ -22,6 +22,7 @@ import (
 
 	"github.com/gondolin/gondolin/internal/nettest"
 	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/internal/gateway"
 	"github.com/gondolin/gondolin/runtime/network"
 )
 
@@ -185,7 +186,7 @@ func TestWebSocketUnderAHook(t *testing.T) {
 		fmt.Fprint(conn, conn.Request().Header.Get("X-Hook")+conn.Request().Header.Get("Authorization"))
 		_, _ = io.Copy(conn, conn)
 	}}.ServeHTTP)
-	g := newGuestIn(t, &world{}, network.Config{Policy: testHosts(apiSecret()), Options: network.Options{
+	g := newGuestIn(t, &world{}, gateway.Config{Policy: testHosts(apiSecret()), Options: network.Options{
 		Middleware: []network.Middleware{func(next http.Handler) http.Handler {
 			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				r.Header.Set("X-Hook", "hooked:")

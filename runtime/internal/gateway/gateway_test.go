@@ -1,4 +1,4 @@
-package network_test
+package gateway_test
 
 import (
 	"crypto/tls"
@@ -20,8 +20,9 @@ import (
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/internal/nettest"
 	"github.com/gondolin/gondolin/runtime/audit"
+	"github.com/gondolin/gondolin/runtime/internal/gateway"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/dns"
 	"github.com/gondolin/gondolin/runtime/network"
-	"github.com/gondolin/gondolin/runtime/network/internal/dns"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
@@ -50,7 +51,7 @@ func TestMiddleware(t *testing.T) {
 		r.Body, r.ContentLength = io.NopCloser(strings.NewReader(strings.ToUpper(read(r, nil).text)+"!")), -1
 		return nil
 	})
-	g := newGuestIn(t, &world{}, network.Config{Policy: testHosts(), Options: network.Options{Middleware: []network.Middleware{route, shout}}})
+	g := newGuestIn(t, &world{}, gateway.Config{Policy: testHosts(), Options: network.Options{Middleware: []network.Middleware{route, shout}}})
 	g.expect(g.get("https://mock.test/a?b"), 200, "mocked https://mock.test/a?b")
 	g.expect(g.get("https://alias.test"), 200, fmt.Sprintf("HELLO WEB.EXAMPLE.TEST:%d!", server.Port))
 	g.expect(g.get("http://escape.example.test"), 403, "elsewhere.test is not among")
@@ -84,7 +85,7 @@ func TestBehindAProxyWithItsOwnCA(t *testing.T) {
 		go func() { _, _ = io.Copy(near, far) }()
 		_, _ = io.Copy(far, near)
 	})
-	g := newGuestIn(t, &world{answers: map[string][]string{"api.example.test": {"192.0.2.1"}, "db.test": {"192.0.2.1 10.0.0.1"}}}, network.Config{
+	g := newGuestIn(t, &world{answers: map[string][]string{"api.example.test": {"192.0.2.1"}, "db.test": {"192.0.2.1 10.0.0.1"}}}, gateway.Config{
 		Policy: policy.Network{Allow: []string{"*"}, Block: []string{"bad.test"}, Secrets: []policy.Secret{apiSecret()}},
 		Options: network.Options{Proxy: func(*url.URL) (*url.URL, error) {
 			return url.Parse(fmt.Sprint("http://kim:pw@127.0.0.1:", proxy.Port))
@@ -109,7 +110,7 @@ func TestTLSToAnAddress(t *testing.T) {
 
 func TestPanicInMiddlewareIsLogged(t *testing.T) {
 	var log strings.Builder
-	g := newGuestIn(t, &world{sealed: true}, network.Config{Logger: slog.New(slog.NewTextHandler(&log, nil)), Options: network.Options{
+	g := newGuestIn(t, &world{sealed: true}, gateway.Config{Logger: slog.New(slog.NewTextHandler(&log, nil)), Options: network.Options{
 		Middleware: []network.Middleware{func(http.Handler) http.Handler {
 			return http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("a bug") })
 		}},
@@ -167,7 +168,7 @@ func TestTCPMap(t *testing.T) {
 
 func TestResumeUnderANewGateway(t *testing.T) {
 	server := nettest.TLS(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("X-Key") == token) })
-	config := network.Config{Policy: testHosts(apiSecret()), AuthorityDir: t.TempDir()}
+	config := gateway.Config{Policy: testHosts(apiSecret()), AuthorityDir: t.TempDir()}
 	config.Policy.TCP = []policy.TCPMap{mapTo("db.internal", nettest.TCP(t, greetAndEcho))}
 	g := newGuestIn(t, &world{}, config)
 	reader, writer := g.connect("tcp", "db.internal:1"), g.connect("tcp", "db.internal:1")
@@ -231,7 +232,7 @@ func TestForwardedDNS(t *testing.T) {
 	trusted := netip.MustParseAddrPort(socket.LocalAddr().String())
 	chosen := netip.MustParseAddr("192.0.2.53")
 	start := func(mode network.DNSMode) (*guest, func(netip.Addr, string) string) {
-		g := newGuestIn(t, &world{}, network.Config{
+		g := newGuestIn(t, &world{}, gateway.Config{
 			Policy:  policy.Network{TCP: []policy.TCPMap{mapTo("a.test", 1)}},
 			Options: network.Options{DNS: mode, DNSServers: []netip.AddrPort{trusted}},
 		})
@@ -279,7 +280,7 @@ func TestOtherUDPFailsAtOnce(t *testing.T) {
 }
 
 func TestBadConfigIsExplained(t *testing.T) {
-	for want, config := range map[string]network.Config{
+	for want, config := range map[string]gateway.Config{
 		`no DNS mode "fast"`:   {Options: network.Options{DNS: "fast"}},
 		"--dns trusted":        {Options: network.Options{DNSServers: []netip.AddrPort{{}}}},
 		"without a port":       {Options: network.Options{Hosts: map[string][]netip.Addr{"a.test:1": nettest.Loopback}}},
@@ -287,7 +288,7 @@ func TestBadConfigIsExplained(t *testing.T) {
 		"cannot be told apart": {Policy: testHosts(fixed("A", "same-placeholder"), fixed("B", "same-placeholder-too"))},
 		"holds its value":      {Policy: testHosts(fixed("A", "it-is-the-value"))},
 	} {
-		if _, err := network.New(config); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := gateway.New(config); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -298,11 +299,11 @@ func fixed(name, placeholder string) policy.Secret {
 }
 
 func BenchmarkStart(b *testing.B) {
-	config := network.Config{Policy: testHosts(apiSecret()), AuthorityDir: b.TempDir()}
+	config := gateway.Config{Policy: testHosts(apiSecret()), AuthorityDir: b.TempDir()}
 	for b.Loop() {
-		gateway := must(network.New(config))
+		g := must(gateway.New(config))
 		link, _ := net.Pipe()
-		check(gateway.Attach(link))
-		gateway.Close()
+		check(g.Attach(link))
+		g.Close()
 	}
 }

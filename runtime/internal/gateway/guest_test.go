@@ -1,4 +1,4 @@
-package network_test
+package gateway_test
 
 import (
 	"bufio"
@@ -27,8 +27,8 @@ import (
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/internal/nettest"
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network"
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
@@ -94,7 +94,7 @@ func (w *world) attempts() (lookups, dialled []string) {
 
 // guest is a second stack, at the other end of an in-memory link.
 type guest struct {
-	*network.Gateway
+	*gateway.Gateway
 	t      testing.TB
 	world  *world
 	stack  *stack.Stack
@@ -107,10 +107,10 @@ type guest struct {
 }
 
 func newGuest(t testing.TB, rules policy.Network) *guest {
-	return newGuestIn(t, &world{}, network.Config{Policy: rules})
+	return newGuestIn(t, &world{}, gateway.Config{Policy: rules})
 }
 
-func newGuestIn(t testing.TB, w *world, config network.Config) *guest {
+func newGuestIn(t testing.TB, w *world, config gateway.Config) *guest {
 	t.Helper()
 	g := &guest{t: t, world: w, roots: x509.NewCertPool()}
 	ours, theirs := net.Pipe()
@@ -140,7 +140,7 @@ type keptOpen struct{ net.Conn }
 func (c keptOpen) Close() error { return c.SetDeadline(time.Unix(1, 0)) }
 
 // plugIn puts a new gateway at the other end of the link.
-func (g *guest) plugIn(config network.Config, link net.Conn) {
+func (g *guest) plugIn(config gateway.Config, link net.Conn) {
 	config.Options.Resolver, config.Options.Dialer = g.world, g.world
 	if config.Options.ExtraRoots == nil {
 		config.Options.ExtraRoots = nettest.Roots()
@@ -150,7 +150,7 @@ func (g *guest) plugIn(config network.Config, link net.Conn) {
 		defer g.mu.Unlock()
 		g.records = append(g.records, record)
 	}
-	g.Gateway, g.link = must(network.New(config)), link
+	g.Gateway, g.link = must(gateway.New(config)), link
 	g.roots.AppendCertsFromPEM(g.Authority())
 	check(link.SetDeadline(time.Time{}))
 	check(g.Attach(keptOpen{link}))

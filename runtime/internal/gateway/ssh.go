@@ -1,13 +1,15 @@
-package network
+package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,7 +17,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network/internal/sshproxy"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/sshproxy"
+	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
@@ -94,7 +97,7 @@ func (t sshTarget) Refuse(kind, what string) error {
 
 func (t sshTarget) Open(ctx context.Context, user, text string) (*ssh.Client, error) {
 	g := t.gateway
-	login := g.options.SSH.login(t.host, t.port, user)
+	login := chooseLogin(g.options.SSH, t.host, t.port, user)
 	command := policy.SSHCommand{Host: t.host, Port: t.port, User: login.User, Command: text}
 	record := t.record("exec", "")
 	record.User, record.Command = login.User, text
@@ -155,4 +158,18 @@ func (t sshTarget) connect(ctx context.Context, decidedBy *regime, login sshprox
 	}
 	client, err := login.Connect(ctx, conn)
 	return client, conn.address, err
+}
+
+// chooseLogin picks the key and the user for a command.
+func chooseLogin(o network.SSHOptions, host string, port uint16, user string) sshproxy.Login {
+	login := sshproxy.Login{Address: joinHostPort(host, port), KnownHosts: o.KnownHosts, User: user, Agent: o.Agent}
+	fitting := slices.DeleteFunc(slices.Clone(o.Credentials), func(c network.SSHCredential) bool {
+		scope, err := policy.Compile(policy.Network{SSH: policy.SSH{Allow: []string{c.Host}}})
+		return err != nil || !scope.SSHHost(host, port).Allowed
+	})
+	if len(fitting) > 0 {
+		chosen := fitting[max(0, slices.IndexFunc(fitting, func(c network.SSHCredential) bool { return c.User == user }))]
+		login.User, login.Key = cmp.Or(chosen.User, user), chosen.Key
+	}
+	return login
 }

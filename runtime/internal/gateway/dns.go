@@ -1,4 +1,4 @@
-package network
+package gateway
 
 import (
 	"context"
@@ -9,14 +9,15 @@ import (
 
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network/internal/dns"
-	"github.com/gondolin/gondolin/runtime/network/internal/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/dns"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
+	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
 // answerDNS returns the reply to a query that the guest sent to server, or nil
 // to refuse it.
-func (g *Gateway) answerDNS(ctx context.Context, network string, server netip.Addr, data []byte) []byte {
+func (g *Gateway) answerDNS(ctx context.Context, transport string, server netip.Addr, data []byte) []byte {
 	query, err := dns.ParseQuery(data)
 	if err != nil {
 		g.record(audit.Record{
@@ -33,8 +34,8 @@ func (g *Gateway) answerDNS(ctx context.Context, network string, server netip.Ad
 		return query.NoRecords() // The guest could not reach the address.
 	case name == wire.Hostname && query.WantsIPv4():
 		return query.Answer(wire.GuestAddress)
-	case g.options.DNS != SyntheticDNS && g.options.Hosts[name] == nil && !slices.Contains(regime.mapped, name) && !regime.NamesSSHHost(name) && !isLocalhost(name):
-		return g.forwardDNS(ctx, regime, network, server, query)
+	case g.options.DNS != network.SyntheticDNS && g.options.Hosts[name] == nil && !slices.Contains(regime.mapped, name) && !regime.NamesSSHHost(name) && !isLocalhost(name):
+		return g.forwardDNS(ctx, regime, transport, server, query)
 	case !valid:
 		return query.NoSuchName()
 	case !query.WantsIPv4():
@@ -45,10 +46,10 @@ func (g *Gateway) answerDNS(ctx context.Context, network string, server netip.Ad
 	return query.Answer(g.names.Address(name))
 }
 
-func (g *Gateway) forwardDNS(ctx context.Context, regime *regime, network string, server netip.Addr, query dns.Query) []byte {
+func (g *Gateway) forwardDNS(ctx context.Context, regime *regime, transport string, server netip.Addr, query dns.Query) []byte {
 	record := audit.Record{Kind: audit.DNS, Verdict: audit.Allow, Rule: string(g.options.DNS) + " DNS", Method: query.Type(), Host: query.Name()}
 	servers := g.options.DNSServers
-	if g.options.DNS == OpenDNS && server != wire.GatewayAddress {
+	if g.options.DNS == network.OpenDNS && server != wire.GatewayAddress {
 		servers = []netip.AddrPort{netip.AddrPortFrom(server, netstack.DNSPort)}
 		record.Address = servers[0].String()
 		if decision := regime.Address(policy.Reach{}, server.String(), netstack.DNSPort, server); !decision.Allowed {
@@ -58,7 +59,7 @@ func (g *Gateway) forwardDNS(ctx context.Context, regime *regime, network string
 	} else if len(servers) == 0 {
 		servers = dns.SystemServers()
 	}
-	reply, err := query.Forward(ctx, g.options.Dialer.DialContext, network, servers)
+	reply, err := query.Forward(ctx, g.options.Dialer.DialContext, transport, servers)
 	if err != nil {
 		record.Error, reply = err.Error(), query.Failure()
 	}

@@ -1,4 +1,4 @@
-package network
+package gateway
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/gondolin/gondolin/runtime/audit"
-	"github.com/gondolin/gondolin/runtime/network/internal/secrets"
+	"github.com/gondolin/gondolin/runtime/internal/gateway/secrets"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 

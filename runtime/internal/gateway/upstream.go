@@ -1,4 +1,4 @@
-package network
+package gateway
 
 import (
 	"cmp"
@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
 
@@ -29,7 +30,7 @@ var errTooManyUpstream = fmt.Errorf("the sandbox already has %d upstream connect
 
 // upstream opens the host's connections for a guest, and closes them with it.
 type upstream struct {
-	Options
+	network.Options
 	// roots is loaded at the first use, since reading the host's takes a while.
 	// Nil stands for the host's alone.
 	roots  func() *x509.CertPool
@@ -38,7 +39,7 @@ type upstream struct {
 	cancel context.CancelFunc
 }
 
-func newUpstream(options Options) *upstream {
+func newUpstream(options network.Options) *upstream {
 	u := &upstream{Options: options, slots: semaphore.NewWeighted(maxUpstream)}
 	u.ctx, u.cancel = context.WithCancel(context.Background())
 	u.roots = sync.OnceValue(func() *x509.CertPool {
