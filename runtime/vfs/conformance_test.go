@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/gondolin/gondolin/runtime/vfs"
 	"github.com/gondolin/gondolin/runtime/vfs/vfstest"
@@ -152,6 +153,15 @@ func TestReadOnlyProviders(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) { vfstest.RunReadOnly(t, open) })
+	}
+}
+
+func TestFSWithoutModesIsReadable(t *testing.T) {
+	p := vfs.FS(fstest.MapFS{"file": {}, "dir": {Mode: fs.ModeDir}})
+	for name, want := range map[string]fs.FileMode{"file": 0o444, "dir": fs.ModeDir | 0o555} {
+		if got := must(p.Lstat(t.Context(), name)).Mode; got != want {
+			t.Errorf("%s has mode %v, want %v", name, got, want)
+		}
 	}
 }
 

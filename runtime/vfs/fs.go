@@ -31,7 +31,13 @@ func inoOf(name string) uint64 {
 func madeUpIno(bits uint64) uint64 { return 1<<52 | bits>>12 }
 
 func attrOfInfo(name string, info fs.FileInfo) Attr {
-	return Attr{Ino: inoOf(name), Mode: info.Mode(), Links: 1, Size: info.Size(), ModTime: info.ModTime()}
+	mode := info.Mode()
+	if mode.Perm() == 0 { // The file system keeps none, and only root could read it.
+		if mode |= 0o444; mode.IsDir() {
+			mode |= 0o111
+		}
+	}
+	return Attr{Ino: inoOf(name), Mode: mode, Links: 1, Size: info.Size(), ModTime: info.ModTime()}
 }
 
 func (p fsProvider) Lstat(_ context.Context, name string) (Attr, error) {

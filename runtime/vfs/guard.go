@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
@@ -152,7 +153,7 @@ func (g *guard) Open(ctx context.Context, name string, access Access) (file File
 
 func (g *guard) Create(ctx context.Context, name string, perm fs.FileMode) (file File, err error) {
 	err = g.change(ctx, func() (err error) {
-		if err = g.checkDetour(name); err == nil {
+		if err = g.checkDetour(name, 0); err == nil {
 			file, err = g.Provider.Create(ctx, name, perm)
 		}
 		return err
@@ -161,12 +162,24 @@ func (g *guard) Create(ctx context.Context, name string, perm fs.FileMode) (file
 }
 
 // checkDetour allows nothing but a directory on the way to a protected name.
-// A link called .git would give the host hooks from anywhere, as would a file.
-func (g *guard) checkDetour(name string) error {
+func (g *guard) checkDetour(name string, mode fs.FileMode) error {
 	if g.kind != protect {
 		return nil
 	}
-	return g.refusal(name, g.rules().at(name).onTheWay())
+	return g.refusal(name, g.rules().at(name).detouredBy(mode))
+}
+
+// checkDetourLike is checkDetour for a file of the type that existing has. It
+// asks for that only where it matters.
+func (g *guard) checkDetourLike(ctx context.Context, name, existing string) error {
+	if g.checkDetour(name, fs.ModeSymlink) == nil {
+		return nil
+	}
+	attr, err := g.Provider.Lstat(ctx, existing)
+	if err != nil {
+		return err
+	}
+	return g.checkDetour(name, attr.Mode)
 }
 
 func (g *guard) Mkdir(ctx context.Context, name string, perm fs.FileMode) error {
@@ -174,25 +187,25 @@ func (g *guard) Mkdir(ctx context.Context, name string, perm fs.FileMode) error 
 }
 
 func (g *guard) Symlink(ctx context.Context, target, name string) error {
-	if err := g.checkDetour(name); err != nil {
+	if err := g.checkDetour(name, fs.ModeSymlink); err != nil {
 		return err
 	}
 	return g.change(ctx, func() error { return g.Provider.Symlink(ctx, target, name) }, name)
 }
 
 func (g *guard) Link(ctx context.Context, oldName, newName string) error {
-	if err := g.checkDetour(newName); err != nil {
-		return err
-	}
-	return g.change(ctx, func() error { return g.Provider.Link(ctx, oldName, newName) }, oldName, newName)
+	return g.change(ctx, func() error {
+		if err := g.checkDetourLike(ctx, newName, oldName); err != nil {
+			return err
+		}
+		return g.Provider.Link(ctx, oldName, newName)
+	}, oldName, newName)
 }
 
 func (g *guard) Remove(ctx context.Context, name string) error {
 	return g.change(ctx, func() error {
-		if err := g.checkDetour(name); err != nil {
-			if attr, _ := g.Provider.Lstat(ctx, name); !attr.Mode.IsDir() {
-				return err
-			}
+		if err := g.checkDetourLike(ctx, name, name); err != nil {
+			return err
 		}
 		return g.Provider.Remove(ctx, name)
 	}, name)
@@ -220,8 +233,8 @@ func (g *guard) Rename(ctx context.Context, oldName, newName string) error {
 	}
 	from, to := g.rules().at(oldName), g.rules().at(newName)
 	by, err := findInMove(ctx, g.Provider, oldName, attr, from, to, func(attr Attr, at progress) *pattern {
-		if at.matched == nil && g.kind == protect && !attr.Mode.IsDir() {
-			return at.onTheWay()
+		if at.matched == nil && g.kind == protect {
+			return at.detouredBy(attr.Mode)
 		}
 		return at.matched
 	})
@@ -234,6 +247,8 @@ func (g *guard) Rename(ctx context.Context, oldName, newName string) error {
 	return g.Provider.Rename(ctx, oldName, newName)
 }
 
+const maxInspectedPath = 16 << 10
+
 // findInMove returns the first pattern that objects to name, or to something
 // below it, where it is or where it would be.
 func findInMove(ctx context.Context, p Provider, name string, attr Attr, from, to progress, objects func(Attr, progress) *pattern) (*pattern, error) {
@@ -245,8 +260,12 @@ func findInMove(ctx context.Context, p Provider, name string, attr Attr, from, t
 	if !attr.Mode.IsDir() || len(from.open)+len(to.open) == 0 {
 		return nil, nil
 	}
+	// By renaming, a guest can make a tree of any depth.
+	if len(name) > maxInspectedPath {
+		return nil, pathError("rename", name, syscall.ENAMETOOLONG)
+	}
 	entries, err := p.ReadDir(ctx, name)
-	if err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
 	for _, entry := range entries {

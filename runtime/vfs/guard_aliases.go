@@ -51,8 +51,8 @@ func findAliases(p Provider, kind guardKind, start progress) rules {
 	s.search(".", start)
 	for i := 0; i < len(s.pending) && i < maxAliases; i++ {
 		var alone progress
-		alone.add(position{s.pending[i], 0})
-		s.add(position{s.pending[i], 0})
+		alone.add(position{pattern: s.pending[i]})
+		s.add(position{pattern: s.pending[i]})
 		s.search(".", alone)
 	}
 	return s.rules
@@ -65,9 +65,7 @@ func (s *aliasSearch) search(dir string, here progress) {
 	entries, _ := s.provider.ReadDir(s.ctx, dir) // What cannot be listed has no alias that we can know.
 	for _, entry := range entries {
 		name, at := join(dir, entry.Name), here.step(entry.Name)
-		spelt := slices.DeleteFunc(slices.Clone(at.open), func(open position) bool {
-			return open.next == 0 || open.pattern.elements[open.next-1] == anyDepth
-		})
+		spelt := slices.DeleteFunc(slices.Clone(at.open), func(open position) bool { return !open.spelt() })
 		if at.matched == nil && len(spelt) == 0 {
 			continue
 		}
@@ -79,7 +77,7 @@ func (s *aliasSearch) search(dir string, here progress) {
 				s.search(name, at)
 			}
 		case entry.Mode.Type() == fs.ModeSymlink && at.matched != nil:
-			s.follow(name, position{at.matched, len(at.matched.elements)})
+			s.follow(name, position{pattern: at.matched, next: len(at.matched.elements)})
 		case entry.Mode.Type() == fs.ModeSymlink:
 			for _, open := range spelt {
 				s.follow(name, open)

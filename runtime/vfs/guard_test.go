@@ -126,6 +126,29 @@ func TestProtect(t *testing.T) {
 	check(t, put(p, ".git/index", "x"))
 }
 
+func TestProtectLeavesTheFoldersThatAPatternPassesUsable(t *testing.T) {
+	ctx := t.Context()
+	_, host := folder(t, "modules/lib/config=config", "modules/lib/index=old", "link->elsewhere")
+	p := must(vfs.Protect(host, "modules/**/config", "absent/**/config"))
+	check(t, put(p, "modules/lib/index.lock", "new"))
+	check(t, p.Rename(ctx, "modules/lib/index.lock", "modules/lib/index"))
+	check(t, p.Link(ctx, "modules/lib/index", "modules/lib/twin"))
+	check(t, p.Remove(ctx, "modules/lib/index"))
+	wantError(t, "the file itself", put(p, "modules/lib/config", "x"), fs.ErrPermission)
+	wantError(t, "a link", p.Symlink(ctx, "elsewhere", "modules/new"), fs.ErrPermission)
+	wantError(t, "a second name for a link", p.Link(ctx, "link", "modules/new"), fs.ErrPermission)
+	wantError(t, "a file where a folder is spelt out", put(p, "absent", "x"), fs.ErrPermission)
+	wantContents(t, host, "link->elsewhere modules/ modules/lib/ modules/lib/config=config modules/lib/twin=new")
+}
+
+func TestAGuardInspectsNoEndlessTree(t *testing.T) {
+	ctx, host, long := t.Context(), emptyHost(t), strings.Repeat("n", 255)
+	for name := long; len(name) < 17<<10; name += "/" + long {
+		check(t, host.Mkdir(ctx, name, 0o755))
+	}
+	wantError(t, "moving it", must(vfs.Hide(host, ".env")).Rename(ctx, long, "new"), syscall.ENAMETOOLONG)
+}
+
 func TestShadow(t *testing.T) {
 	ctx := t.Context()
 	_, host := folder(t, "node_modules/host=h", "app/node_modules/host=h", "conf/local=h", "empty/", "tmp/tag=t")

@@ -2,6 +2,7 @@ package vfs
 
 import (
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 	"unicode"
@@ -78,7 +79,16 @@ func Literal(name string) string {
 type position struct {
 	pattern *pattern
 	next    int
+	// within says that the next element is **, and has taken some already.
+	within bool
 }
+
+// spelt says that the pattern has just spelt out a name, as .git/hooks does .git.
+func (at position) spelt() bool {
+	return at.next > 0 && !at.within && at.pattern.elements[at.next-1] != anyDepth
+}
+
+func (at position) advanced() position { return position{pattern: at.pattern, next: at.next + 1} }
 
 // progress is where a set of patterns stands at some name.
 type progress struct {
@@ -93,7 +103,7 @@ func (p *progress) add(at position) {
 	} else if !slices.Contains(p.open, at) {
 		p.open = append(p.open, at)
 		if at.pattern.elements[at.next] == anyDepth {
-			p.add(position{at.pattern, at.next + 1})
+			p.add(at.advanced())
 		}
 	}
 }
@@ -104,7 +114,7 @@ func parsePatterns(texts []string) (start progress, err error) {
 		if err != nil {
 			return progress{}, err
 		}
-		start.add(position{p, 0})
+		start.add(position{pattern: p})
 	}
 	return start, nil
 }
@@ -116,9 +126,10 @@ func (p progress) step(element string) (next progress) {
 	element = fold(element)
 	for _, at := range p.open {
 		if glob := at.pattern.elements[at.next]; glob == anyDepth {
+			at.within = at.next > 0
 			next.add(at)
 		} else if doublestar.MatchUnvalidated(glob, element) {
-			next.add(position{at.pattern, at.next + 1})
+			next.add(at.advanced())
 		}
 	}
 	return next
@@ -133,11 +144,12 @@ func (p progress) at(name string) progress {
 	return p
 }
 
-// onTheWay returns a pattern that has spelt out this name as a directory on its
-// way, as .git/hooks does .git.
-func (p progress) onTheWay() *pattern {
+// detouredBy returns a pattern that a file of that mode, at this name, would lead
+// elsewhere. A link called .git would give the host hooks from anywhere, as would
+// a file; among the folders that ** passes, only a link would.
+func (p progress) detouredBy(mode fs.FileMode) *pattern {
 	for _, at := range p.open {
-		if at.next > 0 && at.pattern.elements[at.next-1] != anyDepth && at.pattern.elements[at.next-1] != "*" {
+		if at.spelt() && at.pattern.elements[at.next-1] != "*" && !mode.IsDir() || at.within && mode.Type() == fs.ModeSymlink {
 			return at.pattern
 		}
 	}
