@@ -64,9 +64,9 @@ func (f *mountFlags) configure(_ context.Context, app *app, l *launch) error {
 	var shared, reviewable bool
 	for i := range l.config.Shares {
 		if share := &l.config.Shares[i]; share.Host != "" {
-			share.Hide = slices.Concat(share.Hide, patternsFor(*share, f.hide))
-			share.Shadow = slices.Concat(share.Shadow, patternsFor(*share, f.shadow))
-			share.Protect = slices.Concat(share.Protect, patternsFor(*share, f.protect))
+			share.Hide = slices.Concat(share.Hide, f.hide)
+			share.Shadow = slices.Concat(share.Shadow, f.shadow)
+			share.Protect = slices.Concat(share.Protect, f.protect)
 			share.Inherit, shared, reviewable = f.inherit, true, reviewable || share.Mode == vm.ShareCopyOnWrite
 		}
 	}
@@ -80,19 +80,6 @@ func (f *mountFlags) configure(_ context.Context, app *app, l *launch) error {
 		})
 	}
 	return nil
-}
-
-// patternsFor also reads a pattern as a full path of the guest or the host, which
-// would otherwise match nothing and guard nothing.
-func patternsFor(share vm.Share, patterns []string) []string {
-	for _, pattern := range patterns {
-		for _, root := range []string{path.Clean(share.Guest), share.Host} {
-			if rest, inside := strings.CutPrefix(pattern, root+"/"); inside && rest != "" {
-				patterns = append(slices.Clip(patterns), "/"+rest)
-			}
-		}
-	}
-	return patterns
 }
 
 // modeLike is an ending that was more likely meant as a mode than as part of a name.

@@ -50,7 +50,7 @@ func (h *host) keepLayers(ctx context.Context, share Share) (*shareLayers, error
 	stored := storedShare{shareVersion, real, path.Clean(share.Guest)}
 	name := fmt.Sprintf("%.8x", sha256.Sum256([]byte(stored.Host+"\x00"+stored.Guest)))
 	layers := &shareLayers{dir: filepath.Join(h.claim.LayersDir(), name)}
-	h.onStop(func() error { return layers.close(h.config.Name != "") })
+	h.onStop(func() error { return layers.close(h.config.Name != "" || share.KeepShadow) })
 	if err := os.MkdirAll(layers.dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (l *shareLayers) copyFrom(dir string) error {
 }
 
 // close removes the layers that hold nothing to come back for.
-func (l *shareLayers) close(named bool) (err error) {
+func (l *shareLayers) close(keepShadow bool) (err error) {
 	ctx := context.Background()
 	if l.overlay != nil {
 		changes, listErr := l.overlay.Changes(ctx)
@@ -93,7 +93,7 @@ func (l *shareLayers) close(named bool) (err error) {
 	}
 	if l.scratch != nil {
 		entries, listErr := l.scratch.ReadDir(ctx, ".")
-		if err = errors.Join(err, l.scratch.Close()); !named || listErr == nil && len(entries) == 0 {
+		if err = errors.Join(err, l.scratch.Close()); !keepShadow || listErr == nil && len(entries) == 0 {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(l.dir, scratchDir)))
 		}
 	}

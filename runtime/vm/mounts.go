@@ -74,8 +74,13 @@ func (h *host) openMounts(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, place := range slices.Sorted(maps.Keys(mounts)) {
-		if err := h.addMount(ctx, place, mounts[place]); err != nil {
+	places := slices.Sorted(maps.Keys(mounts))
+	for _, place := range places {
+		provider, err := vfs.Hide(mounts[place], placesInside(place, places)...)
+		if err == nil {
+			err = h.addMount(ctx, place, provider)
+		}
+		if err != nil {
 			return fmt.Errorf("the mount at %s: %w", place, err)
 		}
 	}
@@ -88,6 +93,17 @@ func (h *host) openMounts(ctx context.Context) error {
 		return nil
 	})
 	return nil
+}
+
+// placesInside returns patterns for what other mounts cover in the one at outer.
+// Root in the guest could otherwise ask the outer one for those files.
+func placesInside(outer string, places []string) (patterns []string) {
+	for _, place := range places {
+		if name, inside := strings.CutPrefix(place, outer+"/"); inside {
+			patterns = append(patterns, vfs.Literal(name))
+		}
+	}
+	return patterns
 }
 
 func (h *host) addMount(ctx context.Context, place string, provider vfs.Provider) error {

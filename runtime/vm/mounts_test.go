@@ -144,14 +144,14 @@ s = _socket.socket(_socket.AF_UNIX); s.bind("sock"); s.listen(1); _socket.socket
 f = os.open("mapped", os.O_RDWR|os.O_CREAT); os.ftruncate(f, 6); m = mmap.mmap(f, 6); os.close(f)
 if os.fork() == 0: m[:] = b"shared"; os._exit(0)
 os.wait(); print(m[:].decode())'
-			cp mapped /work/mapped; ls`, "piped\nshared\nmapped\nsock"},
+			ls`, "piped\nshared\nmapped\nsock"},
 		{"git", gitScript, "d1"},
 		{"SQLite in WAL mode", `
 			sqlite3 db 'pragma journal_mode=wal; create table t(n)'
 			for w in 1 2; do seq 20 | sed 's/.*/insert into t values(&);/' | sqlite3 -cmd '.timeout 60000' db & done; wait
 			sqlite3 db 'select count(*), sum(n) from t; pragma integrity_check'`, "wal\n40|420\nok"},
 		{"tar", `
-			tar -cf a.tar -C /sample .; mkdir x; tar -xpf a.tar -C x 2>/dev/null; diff -r /sample x 2>&1 || cmp /sample/dir/large x/dir/large
+			tar -cf a.tar -C /sample .; mkdir x; tar -xpf a.tar -C x 2>/dev/null; tar -df a.tar -C x; busybox cmp /sample/dir/large x/dir/large
 			readlink x/to-dir; touch /sample/new 2>&1 | grep -o Read-only`, "dir\nRead-only"},
 		{"parallel creates and renames", `
 			for w in 1 2 3; do (for i in 1 2 3 4 5 6; do echo $w >t$w; mv t$w shared; read x <shared; done) & pids="$pids $!"; done
@@ -165,8 +165,11 @@ os.wait(); print(m[:].decode())'
 	} {
 		t.Run(c.name, func(t *testing.T) { wantScript(t, sandbox, "cd $(mktemp -dp /work)\n"+c.script, c.want) })
 	}
-	work.want(t, "mapped", "shared")
-
+	t.Run("a shared map reaches the host", func(t *testing.T) {
+		work.write(t, "mapped", "before")
+		script(t, sandbox, `python3 -Sc 'import mmap, os; mmap.mmap(os.open("/work/mapped", os.O_RDWR), 6)[:] = b"shared"'`)
+		work.want(t, "mapped", "shared")
+	})
 	t.Run("ten thousand names", func(t *testing.T) {
 		for i := range 10_000 {
 			work.write(t, fmt.Sprint("many/", i), "")
@@ -186,23 +189,24 @@ os.wait(); print(m[:].decode())'
 func TestSharesShowOnlyWhatTheHostAllows(t *testing.T) {
 	outside := newHostFolder(t, "secret", "outside", "single", "one")
 	project := newHostFolder(t, ".env", "secret", "app/.env", "secret", ".git/hooks/pre-commit", "hook", ".git/config", "config",
-		"node_modules/host", "host's", "notes", "notes")
+		"node_modules/host", "host's", "notes", "notes", "data/.keep", "", "key", "secret")
 	noError(t, os.Symlink(outside.path("secret"), project.path("out")))
 	noError(t, os.Symlink("../"+filepath.Base(string(outside))+"/secret", project.path("up")))
 	var log auditLog
 	sandbox := launch(t, vm.Config{User: "1000:1000", Audit: log.add, Shares: []vm.Share{
-		{Host: string(project), Guest: "/my project:1", Hide: []string{".env"}, Shadow: []string{"node_modules"}, Protect: []string{".git/hooks", ".git/config"}},
+		{Host: string(project), Guest: "/my project:1", Hide: []string{".env", "/ro/key"}, Shadow: []string{"node_modules"}, Protect: []string{".git/hooks", ".git/config"}},
 		{Host: string(project), Guest: "/ro", Mode: vm.ShareReadOnly},
 		{Host: outside.path("single"), Guest: "/ro/new/single"},
 		{Guest: "/ro/app", Size: 1 << 20},
+		{Host: project.path("data"), Guest: "/data", Mode: vm.ShareReadOnly},
 	}})
 	in := func(text string) string { return "cd '/my project:1'; " + text }
-	wantScript(t, sandbox, in("ls -A . app | xargs; stat -c %u:%g . notes; cat .git/config"), ".: .git app notes out up app:\n1000:1000\n1000:1000\nconfig")
+	wantScript(t, sandbox, in("ls -A . app | xargs; stat -c %u:%g . notes; cat .git/config"), ".: .git app data notes out up app:\n1000:1000\n1000:1000\nconfig")
 	for _, refused := range []string{
 		"cat .env", "cat app/../.env", "ln -s .env l; cat l", "ln .env h", "echo x >.env", "mv notes .env", "mv app moved", "cat out", "cat up",
 		"echo x >.git/config", "echo x >>.git/config", "mv notes .git/config", "rm .git/config", "ln .git/config h", "chmod +x .git/hooks/pre-commit",
 		"touch .git/hooks/new", "mv .git moved", "ln -s .git/hooks k; echo x >k/new", "touch /ro/x", "cat node_modules/host",
-		"head -c 2000000 /dev/zero >/ro/app/big",
+		"head -c 2000000 /dev/zero >/ro/app/big", "cat key", "mv data old; ln -s / data",
 	} {
 		wantScript(t, sandbox, in("if sh -ec '"+refused+"' >/dev/null 2>&1; then echo allowed; fi"), "")
 	}
@@ -231,6 +235,19 @@ func TestSharesShowOnlyWhatTheHostAllows(t *testing.T) {
 			t.Errorf("the audit lacks %q:\n%s", want, log.String())
 		}
 	}
+}
+
+func TestAMountShowsNothingThatAnotherCovers(t *testing.T) {
+	project := newHostFolder(t, "dir/locked/file", "locked")
+	var log auditLog
+	sandbox := launch(t, vm.Config{Audit: log.add, Shares: []vm.Share{
+		{Host: string(project), Guest: "/work"}, {Guest: "/work/dir/locked"},
+	}})
+	wantScript(t, sandbox, "busybox umount /work/dir/locked; mv /work/dir /work/moved 2>/dev/null || ls -A /work/dir/locked", "")
+	if want := "deny rename /work/dir hide /dir/locked"; !strings.Contains(log.String(), want) {
+		t.Errorf("the audit lacks %q:\n%s", want, log.String())
+	}
+	project.want(t, "dir/locked/file", "locked")
 }
 
 func TestBadMountsAreRefusedBeforeBooting(t *testing.T) {

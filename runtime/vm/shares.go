@@ -7,12 +7,17 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/gondolin/gondolin/internal/bytesize"
 	"github.com/gondolin/gondolin/runtime/vfs"
 )
 
-const defaultMemoryShare = bytesize.GiB
+const (
+	defaultMemoryShare = bytesize.GiB
+	// shareMarker need not exist. To protect it keeps links off the way to it.
+	shareMarker = ".gondolin-share"
+)
 
 // Share is a mount that the sandbox sets up itself, from the providers of package
 // vfs. Its copy-on-write and shadow layers are kept in the sandbox's folder: they
@@ -25,11 +30,15 @@ type Share struct {
 	// Guest is an absolute path.
 	Guest string
 	Mode  ShareMode
-	// These hold patterns for [vfs.Hide], [vfs.Shadow] and [vfs.Protect].
+	// These hold patterns for [vfs.Hide], [vfs.Shadow] and [vfs.Protect]. One may
+	// also be a full path, of the guest or of the host.
 	Hide, Shadow, Protect []string
 	// Inherit names a sandbox whose layers for the same share are copied, where
 	// this one has none yet.
 	Inherit string
+	// KeepShadow lets the shadow layer outlast a sandbox without a name, for
+	// another to inherit. [Review] or [Remove] then ends it.
+	KeepShadow bool
 }
 
 // ShareMode says where the guest's changes to a share go.
@@ -95,7 +104,51 @@ func realPath(name string) (string, error) {
 	return filepath.EvalSymlinks(absolute)
 }
 
+// among returns the share with the patterns that it has, given all the sandbox's shares.
+func (s Share) among(all []Share) Share {
+	if s.Host == "" {
+		return s
+	}
+	root, _ := realPath(s.Host) // Opening it reports a failure.
+	typed, _ := filepath.Abs(s.Host)
+	roots := []string{root, typed}
+	for _, other := range all {
+		if real, _ := realPath(other.Host); other.Host != "" && real == root {
+			roots = append(roots, path.Clean(other.Guest))
+		}
+	}
+	s.Hide, s.Shadow, s.Protect = relativeTo(roots, s.Hide), relativeTo(roots, s.Shadow), relativeTo(roots, s.Protect)
+
+	// A guest that made another share's path a link would choose what the next start shares.
+	for _, other := range all {
+		if other.Host == "" || s.Mode == ShareReadOnly {
+			continue
+		}
+		for _, name := range s.namesOf(other.Host) {
+			if name != "." {
+				s.Protect = append(s.Protect, vfs.Literal(name+"/"+shareMarker))
+			}
+		}
+	}
+	return s
+}
+
+// relativeTo also reads a pattern as a full path, which would otherwise match
+// nothing and guard nothing.
+func relativeTo(roots, patterns []string) []string {
+	all := slices.Clone(patterns)
+	for _, pattern := range patterns {
+		for _, root := range roots {
+			if rest, inside := strings.CutPrefix(pattern, root+"/"); inside && rest != "" && !slices.Contains(all, "/"+rest) {
+				all = append(all, "/"+rest)
+			}
+		}
+	}
+	return all
+}
+
 func (h *host) openShare(ctx context.Context, share Share) (provider vfs.Provider, err error) {
+	share = share.among(h.config.Shares)
 	switch {
 	case !slices.Contains([]ShareMode{"", ShareReadWrite, ShareReadOnly, ShareCopyOnWrite}, share.Mode):
 		return nil, fmt.Errorf("the share at %s has the unknown mode %q; use rw, ro or cow", share.Guest, share.Mode)
