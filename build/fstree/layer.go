@@ -19,13 +19,12 @@ const (
 // the tree is in use. After an error the tree holds part of the layer.
 func (t *Tree) ApplyLayer(ctx context.Context, tarPath string) error {
 	t.layer++
-	// AUFS keeps the data of hard links in a folder named like a whiteout.
-	hidden := map[string]*Node{}
+	l := layer{t, map[string]*Node{}, map[*Node]bool{}}
 	for entry, err := range ReadTar(ctx, tarPath) {
 		if err != nil {
 			return err
 		}
-		if err := t.applyEntry(entry, hidden); err != nil {
+		if err := l.apply(entry); err != nil {
 			return pathError("apply", entry.Path, err)
 		}
 	}
@@ -46,53 +45,67 @@ func (t *Tree) Unpack(ctx context.Context, tarPath string) error {
 	return nil
 }
 
-func (t *Tree) applyEntry(entry Entry, hidden map[string]*Node) (err error) {
+// layer is a layer that is being applied.
+type layer struct {
+	tree *Tree
+	// AUFS keeps the data of hard links in a folder named like a whiteout.
+	hidden map[string]*Node
+	// cleared are the directories in which nothing older is left, so that
+	// repeated whiteouts do not take quadratic time.
+	cleared map[*Node]bool
+}
+
+func (l layer) apply(entry Entry) (err error) {
 	dir, base := path.Split(entry.Path)
 	node := entry.Node
 	switch {
 	case strings.Contains(dir, "/"+whiteoutPrefix):
-		hidden[entry.Path] = node
-		return nil
+		l.hidden[entry.Path] = node
+		return l.tree.count(entry.Path, node)
 	case strings.HasPrefix(base, whiteoutPrefix):
-		return t.whiteout(entry.Path)
+		return l.whiteout(entry.Path)
 	case node != nil:
 		// These describe the layer's place in its maker's overlay, not the file.
 		maps.DeleteFunc(node.Xattrs, func(name, _ string) bool { return strings.HasPrefix(name, "trusted.overlay.") })
-	case hidden[entry.Link] != nil && !hidden[entry.Link].IsDir():
-		node = hidden[entry.Link]
+	case l.hidden[entry.Link] != nil && !l.hidden[entry.Link].IsDir():
+		node = l.hidden[entry.Link]
 	default:
-		if node, err = t.linkTarget(entry.Link); err != nil {
+		if node, err = l.tree.linkTarget(entry.Link); err != nil {
 			return fmt.Errorf("hard link: %w", err)
 		}
 	}
-	return t.place(entry.Path, node, replace)
+	return l.tree.place(entry.Path, node, replace)
 }
 
-func (t *Tree) whiteout(marker string) error {
-	tr, base, err := t.parent(marker, fail)
+func (l layer) whiteout(marker string) error {
+	tr, base, err := l.tree.parent(marker, fail)
 	switch {
 	case isAbsent(err):
 	case err != nil:
 		return err
 	case base == opaqueMarker:
-		t.hideEntries(tr.node())
+		l.hideEntries(tr.node())
 	default:
-		t.hide(tr.node(), strings.TrimPrefix(base, whiteoutPrefix))
+		l.hide(tr.node(), strings.TrimPrefix(base, whiteoutPrefix))
 	}
 	return nil
 }
 
 // hide removes what earlier layers left at and below a name.
-func (t *Tree) hide(dir *Node, name string) {
-	if child := dir.children[name]; child.layer == t.layer {
-		t.hideEntries(child.node)
+func (l layer) hide(dir *Node, name string) {
+	if child := dir.children[name]; child.layer == l.tree.layer {
+		l.hideEntries(child.node)
 	} else {
 		delete(dir.children, name)
 	}
 }
 
-func (t *Tree) hideEntries(dir *Node) {
+func (l layer) hideEntries(dir *Node) {
+	if len(dir.children) == 0 || l.cleared[dir] {
+		return
+	}
+	l.cleared[dir] = true
 	for name := range dir.children {
-		t.hide(dir, name)
+		l.hide(dir, name)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -122,6 +123,40 @@ func TestLimitOnFiles(t *testing.T) {
 	tree := New()
 	tree.added = maxNames - 1
 	requireError(t, tree.ApplyLayer(t.Context(), tarOf(t, "a b")), "apply /b: the image's inputs hold more than the limit of 5000000 files")
+	requireError(t, tree.ApplyLayer(t.Context(), tarOf(t, ".wh..wh.plnk/1")), "limit of 5000000 files")
+
+	for _, header := range []tar.Header{
+		{Name: "l", Typeflag: tar.TypeSymlink, Linkname: strings.Repeat("t", 4000)},
+		{Name: "f", PAXRecords: map[string]string{"SCHILY.xattr.user.a": strings.Repeat("x", 4000)}},
+	} {
+		tree, file := New(), disktest.File(t, disktest.Tar(t, disktest.Member{Header: header}))
+		tree.details = maxDetails - 6000
+		must(t, tree.ApplyLayer(t.Context(), file))
+		requireError(t, tree.ApplyLayer(t.Context(), file), "take more than the limit of 1 GiB")
+	}
+}
+
+func TestRepeatedWhiteoutsTakeLinearTime(t *testing.T) {
+	const count = 40_000 // Squared, that would take a minute.
+	var files strings.Builder
+	for i := range count {
+		fmt.Fprint(&files, " d/", i)
+	}
+	first, second := tarOf(t, "d/old"), tarOf(t, files.String()+strings.Repeat(" d/.wh..wh..opq .wh.d", count))
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	tree := New()
+	must(t, errors.Join(tree.ApplyLayer(ctx, first), tree.ApplyLayer(ctx, second)))
+	if dir := tree.Root().Child("d"); len(dir.children) != count || dir.Child("old") != nil {
+		t.Errorf("%d entries are left, want the %d new ones", len(dir.children), count)
+	}
+}
+
+func TestALayerCannotAddAWhiteoutsName(t *testing.T) {
+	tree := layered(t, "a")
+	base := tree.Clone()
+	must(t, tree.WriteFile(".wh.a", nil, 0o644))
+	requireError(t, tree.WriteLayer(t.Context(), io.Discard, base), "take this name for a deletion")
 }
 
 func TestCancelledLayer(t *testing.T) {

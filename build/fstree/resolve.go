@@ -16,6 +16,8 @@ const (
 	maxDepth      = 512
 	maxNames      = 5_000_000
 	maxFileSize   = 4 << 40
+	// maxDetails bounds the bytes that files hold beside their fixed fields.
+	maxDetails = 1 << 30
 )
 
 // step is a directory on the way to a file, with its name in the one before.
@@ -111,17 +113,36 @@ func (t *Tree) attach(tr trail, name string, node *Node) error {
 		return fmt.Errorf("the name %q holds a NUL byte", name)
 	case len(tr) > maxDepth:
 		return fmt.Errorf("directories nest deeper than the limit of %d", maxDepth)
-	case t.added >= maxNames:
-		return fmt.Errorf("the image's inputs hold more than the limit of %d files", maxNames)
+	}
+	if err := t.count(name, node); err != nil {
+		return err
 	}
 	dir := tr.node()
 	if dir.children == nil {
 		dir.children = map[string]edge{}
 	}
-	t.added++
 	dir.children[strings.Clone(name)] = edge{node, t.layer}
 	for i := len(tr) - 1; i > 0 && tr[i-1].node.children[tr[i].name].layer != t.layer; i-- {
 		tr[i-1].node.children[strings.Clone(tr[i].name)] = edge{tr[i].node, t.layer}
+	}
+	return nil
+}
+
+// count keeps a small archive from filling the host's memory. A nil node is a hard link.
+func (t *Tree) count(name string, node *Node) error {
+	t.added, t.details = t.added+1, t.details+len(name)
+	if node != nil {
+		const spanBytes, xattrBytes = 24, 64
+		t.details += len(node.Target) + max(len(node.Content.spans)-1, 0)*spanBytes
+		for name, value := range node.Xattrs {
+			t.details += xattrBytes + len(name) + len(value)
+		}
+	}
+	switch {
+	case t.added > maxNames:
+		return fmt.Errorf("the image's inputs hold more than the limit of %d files", maxNames)
+	case t.details > maxDetails:
+		return fmt.Errorf("the names, link targets, extended attributes and holes of the image's inputs take more than the limit of %d GiB", maxDetails>>30)
 	}
 	return nil
 }

@@ -18,7 +18,8 @@ const maxReadFile = 512 << 20
 type Tree struct {
 	root  *Node
 	layer uint32 // counts the layers applied
-	added int    // counts names, also those since replaced
+	// These count names and the bytes of their details, also those since replaced.
+	added, details int
 }
 
 // New returns a tree that holds only its root directory.
@@ -119,7 +120,7 @@ func (t *Tree) Clone() *Tree {
 		copies[node] = &made
 		return &made
 	}
-	return &Tree{root: clone(t.root), layer: t.layer, added: t.added}
+	return &Tree{root: clone(t.root), layer: t.layer, added: t.added, details: t.details}
 }
 
 // ClampTimes gives every node its [Node.ClampedTime].

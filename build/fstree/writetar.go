@@ -4,9 +4,11 @@ import (
 	"archive/tar"
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"path"
+	"strings"
 	"time"
 )
 
@@ -22,7 +24,8 @@ func (t *Tree) WriteTar(ctx context.Context, w io.Writer) error {
 	return out.finish()
 }
 
-// WriteLayer writes the OCI layer that turns base into t.
+// WriteLayer writes the OCI layer that turns base into t. No layer can add a
+// name that starts with ".wh.".
 func (t *Tree) WriteLayer(ctx context.Context, w io.Writer, base *Tree) error {
 	changes, err := Diff(ctx, base, t)
 	if err != nil {
@@ -39,6 +42,8 @@ func (t *Tree) WriteLayer(ctx context.Context, w io.Writer, base *Tree) error {
 				continue
 			}
 			name, node = path.Join(path.Dir(name), whiteoutPrefix+path.Base(name)), &Node{}
+		} else if strings.HasPrefix(path.Base(name), whiteoutPrefix) {
+			return pathError("archive", name, errors.New("a layer would take this name for a deletion"))
 		}
 		if err := out.add(ctx, name, node); err != nil {
 			return err
