@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -17,9 +18,10 @@ import (
 )
 
 const (
-	maxLabelBytes = 16 // ext4's
-	minDiskSize   = 16 * bytesize.MiB
-	maxDiskSize   = 8 * bytesize.TiB
+	maxLabelBytes   = 16                   // ext4's
+	maxCommandBytes = 128*bytesize.KiB - 1 // Linux's limit on one argument
+	minDiskSize     = 16 * bytesize.MiB
+	maxDiskSize     = 8 * bytesize.TiB
 )
 
 var (
@@ -80,6 +82,9 @@ func (r *Recipe) check(fault faultf) {
 	for i, step := range r.Steps {
 		step.check(fault, fmt.Sprintf("steps[%d]", i))
 	}
+	for i, command := range r.Boot {
+		checkCommand(fault, fmt.Sprintf("boot[%d]", i), command)
+	}
 	checkEnv(fault, "env", r.Env)
 	checkUser(fault, "user", r.User)
 	if r.Workdir != "" && !strings.HasPrefix(r.Workdir, "/") {
@@ -130,6 +135,9 @@ func (k Kernel) check(fault faultf) {
 	if k.SHA256 == "" && (strings.HasPrefix(k.Source, "http://") || strings.HasPrefix(k.Source, "https://")) {
 		fault("kernel.sha256", "a kernel from a URL needs its digest; write kernel: {source: URL, sha256: HEX}")
 	}
+	if distribution, _, _ := strings.Cut(k.Source, ":"); k.SHA256 != "" && slices.Contains([]string{"", "alpine", "debian"}, distribution) {
+		fault("kernel.sha256", "it goes with a path or a URL as source; remove it, since the lock pins a distribution's kernel")
+	}
 	checkWords(fault, "kernel.modules", k.Modules)
 	if slices.Contains(k.Modules, "all") && !k.AllModules() {
 		fault("kernel.modules", `write "all" alone, or list the modules without it`)
@@ -158,11 +166,12 @@ func (s Step) check(fault faultf, key string) {
 		}
 		return
 	}
+	checkCommand(fault, key+".run", s.Run)
 	checkEnv(fault, key+".env", s.Env)
 	checkUser(fault, key+".user", s.User)
 	checkWords(fault, key+".network", s.Network)
 	for i, host := range s.Network {
-		if strings.Contains(host, "://") {
+		if _, err := netip.ParsePrefix(host); err != nil && strings.Contains(host, "/") {
 			fault(fmt.Sprintf("%s.network[%d]", key, i), "write the host alone, without a scheme or a path")
 		}
 	}
@@ -173,6 +182,8 @@ func (s Step) check(fault faultf, key string) {
 			fault(at, "a recipe is shared with its image and must not hold a secret's value; write NAME@HOST, and give the value to --host-secret")
 		} else if name == "" || hosts == "" {
 			fault(at, "write NAME@HOST, or NAME@HOST,HOST in quotes")
+		} else if len(s.Network) == 0 {
+			fault(at, "a step without a network cannot use a secret; add network: [%s]", hosts)
 		}
 	}
 }
@@ -218,6 +229,14 @@ func checkEnv(fault faultf, key string, env map[string]string) {
 		} else if strings.ContainsRune(env[name], 0) {
 			fault(key+"."+name, "a variable cannot hold a NUL character")
 		}
+	}
+}
+
+func checkCommand(fault faultf, key, command string) {
+	if strings.ContainsRune(command, 0) {
+		fault(key, `a command cannot hold a NUL character; inside double quotes, write \\0 for the shell's \0`)
+	} else if len(command) > maxCommandBytes {
+		fault(key, "the command is longer than the limit of %s; copy it into the image as a script, and call that", bytesize.Format(maxCommandBytes))
 	}
 }
 

@@ -1,6 +1,7 @@
 package recipes
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"os"
@@ -169,8 +170,11 @@ func (r *Recipe) readInitScript(name string) {
 	script, err := os.ReadFile(r.Path(name))
 	if err != nil {
 		r.source.Faultf(key, "%w", err)
+	} else if bytes.IndexByte(script, 0) >= 0 {
+		r.source.Faultf(key, "%s is not UTF-8 text; save it as UTF-8", name)
+	} else {
+		r.Boot = []string{strings.ReplaceAll(strings.TrimPrefix(string(script), "\ufeff"), "\r\n", "\n")}
 	}
-	r.Boot = []string{strings.ReplaceAll(string(script), "\r\n", "\n")}
 }
 
 // spell returns the config's key for one of the recipe that was made from it.

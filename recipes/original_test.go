@@ -14,7 +14,7 @@ import (
 
 func TestOriginalConfig(t *testing.T) {
 	dir := t.TempDir()
-	if err := os.WriteFile(filepath.Join(dir, "extra.sh"), []byte("log up\r\nexport A=1\r\n"), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, "extra.sh"), []byte("\ufefflog up\r\nexport A=1\r\n"), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	path := filepath.Join(dir, "config.json")

@@ -153,6 +153,21 @@ func TestRecipesWithoutARoot(t *testing.T) {
 	}
 }
 
+func TestWhatCouldHaveNoEffectIsRefused(t *testing.T) {
+	digest := strings.Repeat("a", 64)
+	for text, want := range map[string]string{
+		"kernel: {source: debian, sha256: " + digest + "}":    "kernel.sha256: it goes with a path or a URL",
+		"kernel: {sha256: " + digest + "}":                    "kernel.sha256: it goes with a path or a URL",
+		"steps: {run: a, secrets: T@a.example}":               "steps[0].secrets[0]: a step without a network cannot use a secret; add network: [a.example]",
+		"steps: {run: a, network: [10.0.0.0/8, a.example/x]}": "steps[0].network[1]: write the host alone",
+		`steps: {run: "tr a '\0'"}`:                           "steps[0].run: a command cannot hold a NUL",
+		"boot: " + strings.Repeat("a", 128<<10):               "boot[0]: the command is longer than the limit of 128 KiB",
+	} {
+		_, err := Parse("r.yaml", []byte("from: a\n"+text))
+		assertLines(t, fmt.Sprint(err), "r.yaml:2: "+want)
+	}
+}
+
 func TestValidateNamesKeys(t *testing.T) {
 	r := &Recipe{From: &Base{}, Steps: []Step{{}}}
 	assertLines(t, fmt.Sprint(r.Validate()), "from.image: name an image", "steps[0]: a step needs")
