@@ -99,6 +99,10 @@ func (r *root) makeWorkdir(dir, user string) error {
 	}
 	// A base may name a user that only a later step adds, or none does.
 	owner, _ := resolveOwner(r.tree, user)
+	if _, err := r.tree.Stat(dir); err != nil {
+		// No layer holds the folder, yet later commands see it.
+		r.advance(digestOf("workdir", dir, owner.uid, owner.gid))
+	}
 	return makeOwnedDir(r.tree, dir, owner)
 }
 

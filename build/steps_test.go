@@ -58,6 +58,14 @@ func TestWhateverAStepCanSeeIsInItsKey(t *testing.T) {
 	p.assertRan("echo a /a")
 }
 
+func TestAnEarlierStepsWorkdirIsInTheKey(t *testing.T) {
+	p := newProject(t)
+	for _, first := range []string{"workdir: /one", "workdir: /two", "workdir: /two, user: app"} {
+		p.build(onTar+steps("{run: echo a /a, "+first+"}", "run: echo b /b"), Config{})
+		p.assertRan("echo a /a", "echo b /b")
+	}
+}
+
 func TestCommandOfAStep(t *testing.T) {
 	p := newProject(t)
 	img := p.build(onTar+"env: {A: image, B: image}\nuser: app\nworkdir: /srv\n"+
