@@ -32,6 +32,9 @@ func (c Config) networkFor(command build.Command) (policy.Network, error) {
 			if len(commonHosts([]string{host}, secret.Hosts)) == 0 {
 				return network, fmt.Errorf("it would send the secret %s to %s, and the build grants only %s; to allow that, use --host-secret %s", name, host, secret, request)
 			}
+			if len(commonHosts([]string{host}, command.Network)) == 0 {
+				return network, fmt.Errorf("it would send the secret %s to %s, which it cannot reach; add that host to the step's network", name, host)
+			}
 		}
 		secret.Hosts = commonHosts(hosts, secret.Hosts)
 		if earlier := slices.IndexFunc(network.Secrets, func(s policy.Secret) bool { return s.Name == name }); earlier >= 0 {

@@ -28,7 +28,8 @@ func TestAStepGetsWhatIsBothAskedAndGranted(t *testing.T) {
 		{"*", "TOKEN@*", "[build.example.com] [TOKEN@*.example.com,example.org:8443]"},
 		{"*.example.com", "TOKEN@*.a.example.com", "[build.example.com] [TOKEN@*.a.example.com]"},
 		{"example.org", "TOKEN@example.org", "[] [TOKEN@example.org:8443]"},
-		{"example.net", "TOKEN@a.example.com,example.net", "would send the secret TOKEN to example.net"},
+		{"*", "TOKEN@a.example.com,example.net", "would send the secret TOKEN to example.net, and the build grants only"},
+		{"b.example.com", "TOKEN@a.example.com", "add that host to the step's network"},
 		{"example.org", "TOKEN@example.org:443", "would send the secret TOKEN to example.org:443"},
 		{"example.com", "OTHER@example.com", "grant it with --host-secret OTHER@example.com"},
 	} {

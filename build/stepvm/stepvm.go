@@ -13,6 +13,9 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"path"
+	"slices"
+	"strings"
 
 	"github.com/gondolin/gondolin/build"
 	"github.com/gondolin/gondolin/build/fstree"
@@ -116,7 +119,7 @@ func (r *Runner) run(ctx context.Context, command build.Command, layer io.Writer
 func (r *Runner) prepare(ctx context.Context, p platform, tree *fstree.Tree) (err error) {
 	if r.machine != nil {
 		changes, err := fstree.Diff(ctx, r.machine.tree, tree)
-		if err != nil || r.disk.platform == p && !rewritingIsQuicker(changes, tree) {
+		if err != nil || r.disk.platform == p && !rewritingIsQuicker(changes, tree) && !slices.ContainsFunc(changes, namedLikeWhiteout) {
 			return err
 		}
 		if err := r.Close(); err != nil {
@@ -130,4 +133,10 @@ func (r *Runner) prepare(ctx context.Context, p platform, tree *fstree.Tree) (er
 		return fmt.Errorf("starting the builder's VM: %w", err)
 	}
 	return nil
+}
+
+// namedLikeWhiteout reports a file that only a new disk can bring to the guest,
+// since in a layer it would delete another.
+func namedLikeWhiteout(change fstree.Change) bool {
+	return change.New != nil && strings.HasPrefix(path.Base(change.Path), ".wh.")
 }

@@ -114,6 +114,9 @@ func TestStepsGiveTogetherWhatTheyGiveApart(t *testing.T) {
 	if !bytes.Equal(together, apart) || !bytes.Contains(apart, []byte("/opt/copied 600")) {
 		t.Errorf("the layers differ, or lack the listing:\n%s\n\n%s", bytes.ReplaceAll(together, []byte{0}, nil), bytes.ReplaceAll(apart, []byte{0}, nil))
 	}
+	check(t, b.root.WriteFile("/opt/.wh.copied", nil, 0o600))
+	output, _, _ := b.step(t, b.shell("ls -A /opt"))
+	equal(t, "a copied file that is named like a whiteout", output, ".wh.copied\ncopied\n")
 }
 
 func TestChangesMayExceedMemory(t *testing.T) {
