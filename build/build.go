@@ -45,10 +45,7 @@ func (t *Target) build(ctx context.Context, cfg Config) (*image.Image, error) {
 		return nil, err
 	}
 	keepLock := sync.OnceValue(func() error {
-		if !changed {
-			return nil
-		}
-		err := t.writeLock(cfg, lock)
+		err := t.writeLock(cfg, lock, changed)
 		if isReadOnly(err) {
 			cfg.warnf("%v; the next build will resolve again", err)
 			return nil

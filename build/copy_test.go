@@ -52,13 +52,15 @@ func TestCopyLeavesOut(t *testing.T) {
 	p.write("out/rootfs.qcow2", "x")
 	p.home = p.path("home")
 	buildtest.SeedAgent(t, p.home)
-	recipe := onTar + steps("copy: {src: ./app, dest: /a, exclude: ['*.pem']}", "copy: {src: ., dest: /all}")
+	recipe := onTar + steps("copy: {src: ./app, dest: /a, exclude: ['*.pem']}", "copy: {src: ., dest: /all}",
+		"copy: {src: "+p.path("app")+", dest: /absolute}", "copy: {src: ../"+filepath.Base(p.dir)+"/app, dest: /round}")
 	cfg := Config{Uncopied: []string{p.path("out")}}
 	first := p.build(recipe, cfg)
 	const there = "644 0:0 x"
 	p.assertFiles(first, map[string]string{
 		"/a/kept": there, "/a/.env": "", "/a/sub/.env": "", "/a/key.pem": "", "/a/own": "", "/a/deps/a": "", "/a/deps/keep/b": there, "/a/logs": "",
 		"/all/app/own": there, "/all/app/.env": "", "/all/out": "", "/all/home": "",
+		"/absolute/kept": there, "/absolute/.env": "", "/round/kept": there, "/round/logs": "",
 	})
 	if second := p.build(recipe, cfg); second.ID != first.ID {
 		t.Error("what the first build wrote went into the second")

@@ -96,7 +96,7 @@ func (b *builder) diskKey() cache.ActionKey {
 func (b *builder) packagesDigest() cache.Digest {
 	var repositories []string
 	if b.inputs.Alpine != nil {
-		repositories = b.recipe.Alpine.Repositories
+		repositories = repositoryNames(b.recipe.Alpine)
 	}
 	return digestOf(b.Arch, b.inputs.Epoch, b.layerDigests(), b.inputs.Alpine, asList(repositories), b.inputs.Debian, asList(b.recipe.Kernel.Modules))
 }

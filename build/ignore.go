@@ -33,7 +33,7 @@ type ignoreRule struct {
 // where Docker has it, that of the source folder, and the step's own patterns.
 func (j job) readIgnoreRules(spec recipes.Copy, isFolder bool) (ignoreRules, error) {
 	var rules ignoreRules
-	if below := filepath.Clean(spec.Src); filepath.IsLocal(below) && below != "." {
+	if below, inside := j.belowRecipe(spec.Src); inside {
 		name := j.recipe.Path(ignoreFile)
 		if err := rules.addFile(name, below); err != nil {
 			return nil, err
@@ -49,6 +49,20 @@ func (j job) readIgnoreRules(spec recipes.Copy, isFolder bool) (ignoreRules, err
 		return nil, err
 	}
 	return rules, rules.add("exclude", []byte(strings.Join(spec.Exclude, "\n")), "")
+}
+
+// belowRecipe returns the way from the recipe's folder down to a host path,
+// however that is spelt.
+func (j job) belowRecipe(name string) (below string, inside bool) {
+	if below = filepath.Clean(name); !filepath.IsLocal(below) {
+		dir, dirErr := realPath(j.recipe.Path("."))
+		real, err := realPath(j.recipe.Path(name))
+		if dirErr != nil || err != nil {
+			return "", false
+		}
+		below, _ = filepath.Rel(dir, real) // Both are absolute.
+	}
+	return below, filepath.IsLocal(below) && below != "."
 }
 
 func (rules *ignoreRules) addFile(name, prefix string) error {

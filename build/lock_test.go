@@ -81,6 +81,30 @@ func TestLockHoldsEachArchitecture(t *testing.T) {
 	p.assertVersions(lock, image.ARM64, "[{a 3-r0}] linux-virt 3-r0")
 }
 
+func TestBuildsForTwoArchitecturesKeepEachOthersLock(t *testing.T) {
+	p := newProject(t)
+	target, cfg := p.open(p.release(apktest.NewKey(t), "1-r0")+"  packages: [a]", Config{})
+	slow, changed, err := target.resolve(t.Context(), cfg, []image.Arch{image.AMD64}, false)
+	p.must(err)
+	_, err = target.Lock(t.Context(), cfg, image.ARM64)
+	p.must(errors.Join(err, target.writeLock(cfg, slow, changed)))
+
+	cfg.Locked = true
+	_, err = target.Lock(t.Context(), cfg, image.AMD64, image.ARM64)
+	p.must(err)
+}
+
+func TestRequestsHoldNothingOfACredential(t *testing.T) {
+	requests := func(repository string) string {
+		j := job{recipe: &recipes.Recipe{Alpine: &recipes.Alpine{Repositories: []string{repository}, Packages: []string{"a"}}}}
+		return fmt.Sprint(j.alpineRequest(nil), j.kernelRequest())
+	}
+	plain := requests("@own https://a.example/x")
+	if requests("@own https://me:hunter2@a.example/x") != plain || requests("@other https://a.example/x") == plain {
+		t.Error("a request must follow a repository's tag, and not its password")
+	}
+}
+
 // Locks hold these digests, so a change to them would make every lock stale.
 func TestRequestsNeverChange(t *testing.T) {
 	j := job{recipe: &recipes.Recipe{

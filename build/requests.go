@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -27,7 +28,7 @@ func (j job) alpineRequest(base *recipes.LockedBase) cache.Digest {
 		return cache.Digest{}
 	}
 	spec := j.recipe.Alpine
-	return digestOf(baseDigest(base), spec.Version, asList(spec.Repositories), asSet(spec.Keys), asSet(spec.Packages))
+	return digestOf(baseDigest(base), spec.Version, repositoryNames(spec), asSet(spec.Keys), asSet(spec.Packages))
 }
 
 func (j job) debianRequest(base *recipes.LockedBase) cache.Digest {
@@ -42,12 +43,24 @@ func (j job) kernelRequest() cache.Digest {
 	switch distribution, _, _ := strings.Cut(source, ":"); distribution {
 	case "alpine":
 		spec := cmp.Or(j.recipe.Alpine, &recipes.Alpine{})
-		return digestOf(source, j.recipe.Kernel.SHA256, spec.Version, asList(spec.Repositories))
+		return digestOf(source, j.recipe.Kernel.SHA256, spec.Version, repositoryNames(spec))
 	case "debian":
 		return digestOf(source, j.recipe.Kernel.SHA256, cmp.Or(j.recipe.Debian, &recipes.Debian{}).Suite)
 	}
 	// A file's own digest names it wherever it lies.
 	return digestOf(cmp.Or(j.recipe.Kernel.SHA256, source))
+}
+
+// repositoryNames leaves out credentials: a lock travels with its image, and a
+// password could be guessed from a digest.
+func repositoryNames(spec *recipes.Alpine) []string {
+	names := asList(spec.Repositories)
+	for i, line := range names {
+		if start := strings.LastIndexByte(line, ' ') + 1; strings.Contains(line[start:], "://") {
+			names[i] = line[:start] + fetch.Redact(line[start:])
+		}
+	}
+	return names
 }
 
 func baseDigest(base *recipes.LockedBase) cache.Digest {

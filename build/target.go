@@ -39,8 +39,14 @@ func Find(store *cache.Store, ref string) (*Target, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, noSuchRecipe(ref)
 	}
-	if err == nil && info.IsDir() {
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
 		ref = filepath.Join(ref, DefaultFile)
+		if _, err := os.Stat(ref); errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("there is no %s; name a recipe's file, or write one with `gondolin init`", ref)
+		}
 	}
 	recipe, err := recipes.Load(ref)
 	if err != nil {
@@ -80,20 +86,20 @@ func noSuchRecipe(ref string) error {
 // default is cfg.Arch, else all that the lock holds, else the recipe's.
 func (t *Target) Lock(ctx context.Context, cfg Config, archs ...image.Arch) (*recipes.Lock, error) {
 	lock, changed, err := t.resolve(ctx, cfg, archs, false)
-	if err == nil && changed {
-		err = t.writeLock(cfg, lock)
+	if err == nil {
+		err = t.writeLock(cfg, lock, changed)
 	}
 	return lock, t.Recipe.Locate(err)
 }
 
-// resolve returns the lock as it should be, and whether its file differs.
-func (t *Target) resolve(ctx context.Context, cfg Config, archs []image.Arch, kernelOptional bool) (_ *recipes.Lock, changed bool, _ error) {
+// resolve returns the lock as it should be, and the architectures in which its file differs.
+func (t *Target) resolve(ctx context.Context, cfg Config, archs []image.Arch, kernelOptional bool) (_ *recipes.Lock, changed []image.Arch, _ error) {
 	for _, warning := range t.Recipe.Warnings() {
 		cfg.warnf("%s", warning)
 	}
 	lock, err := t.readLock(cfg)
 	if err != nil {
-		return nil, false, err
+		return nil, nil, err
 	}
 	if len(archs) == 0 && cfg.Arch == "" && t.Recipe.Arch == "" && t.Recipe.From.PlatformArch() == "" {
 		archs = slices.Sorted(maps.Keys(lock.Architectures))
@@ -104,14 +110,16 @@ func (t *Target) resolve(ctx context.Context, cfg Config, archs []image.Arch, ke
 	for _, arch := range archs {
 		j, err := newJob(cfg, t.Recipe, arch)
 		if err != nil {
-			return nil, false, err
+			return nil, nil, err
 		}
 		r := resolver{job: j, lockPath: t.LockPath, old: lock.Architectures[j.Arch], kernelOptional: kernelOptional}
 		inputs, err := r.resolve(ctx)
 		if err != nil {
-			return nil, false, err
+			return nil, nil, err
 		}
-		changed = changed || r.old == nil || digestOf(inputs) != digestOf(r.old)
+		if digestOf(inputs) != digestOf(r.old) {
+			changed = append(changed, j.Arch)
+		}
 		lock.Architectures[j.Arch] = inputs
 	}
 	return lock, changed, nil
@@ -136,9 +144,16 @@ func (t *Target) readLock(cfg Config) (*recipes.Lock, error) {
 	return lock, nil
 }
 
-func (t *Target) writeLock(cfg Config, lock *recipes.Lock) error {
-	if t.LockPath == "" {
+func (t *Target) writeLock(cfg Config, lock *recipes.Lock, changed []image.Arch) error {
+	if t.LockPath == "" || len(changed) == 0 {
 		return nil
+	}
+	// A build for another architecture may have written the file meanwhile.
+	if current, err := recipes.ReadLock(t.LockPath); err == nil && current.Architectures != nil {
+		for _, arch := range changed {
+			current.Architectures[arch] = lock.Architectures[arch]
+		}
+		lock = current
 	}
 	err := os.MkdirAll(filepath.Dir(t.LockPath), 0o777)
 	if err == nil {

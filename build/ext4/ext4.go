@@ -94,7 +94,7 @@ func (o Options) check() error {
 	case len(o.Label) > maxLabelLength:
 		return fmt.Errorf("disk.label %q has %d bytes; ext4 holds %d", o.Label, len(o.Label), maxLabelLength)
 	case o.Epoch.Unix() < 0 || o.Epoch.Unix() > math.MaxUint32:
-		return fmt.Errorf("the build's epoch is %s; it must be from 1970 to 2105", o.Epoch.UTC().Format(time.DateOnly))
+		return fmt.Errorf("the build's epoch is %s; it must be from 1970 to 2105, so set SOURCE_DATE_EPOCH and build with --update", o.Epoch.UTC().Format(time.DateOnly))
 	}
 	return nil
 }
