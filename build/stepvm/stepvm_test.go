@@ -105,13 +105,13 @@ func TestStepsGiveTogetherWhatTheyGiveApart(t *testing.T) {
 	b := newBench(t, Config{})
 	b.step(t, b.shell("mkdir /many; cd /many; seq 400 | xargs touch; rm /etc/shells; chmod 700 /srv; touch -d @5 /opt"))
 	check(t, b.root.WriteFile("/opt/copied", []byte("between two steps"), 0o600))
-	look := b.shell("find /many /etc /opt /srv -printf '%p %m %n %T@\n' >/tmp/listing; echo $$ >/tmp/pid")
+	look := b.shell("find /many /etc /opt /srv -printf '%p %m %n %T@\n' >/tmp/listing; sleep 0.1; echo $$ $(sh -c 'echo $$') >/tmp/pid")
 	_, together, err := b.try(t, look)
 	check(t, err)
 	check(t, b.Close())
 	_, apart, err := b.try(t, look)
 	check(t, err)
-	if !bytes.Equal(together, apart) || !bytes.Contains(apart, []byte("/opt/copied 600")) {
+	if !bytes.Equal(together, apart) || !bytes.Contains(apart, []byte("/opt/copied 600")) || !bytes.Contains(apart, []byte("100 103\n")) {
 		t.Errorf("the layers differ, or lack the listing:\n%s\n\n%s", bytes.ReplaceAll(together, []byte{0}, nil), bytes.ReplaceAll(apart, []byte{0}, nil))
 	}
 	check(t, b.root.WriteFile("/opt/.wh.copied", nil, 0o600))

@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/signal"
 	"path"
+	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
@@ -66,6 +68,7 @@ func superviseStep(request wire.StepRequest) (wire.Exit, error) {
 	if err := setStepClock(request.Clock); err != nil {
 		return wire.Exit{}, err
 	}
+	fixNextPID()
 	pid, err := syscall.ForkExec(program, request.Args, &syscall.ProcAttr{
 		Dir: dir, Env: env, Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Setsid: true, Credential: &who.Credential},
@@ -85,6 +88,24 @@ func superviseStep(request wire.StepRequest) (wire.Exit, error) {
 			return wire.Exit{Code: status.ExitStatus()}, nil
 		}
 	}
+}
+
+// fixNextPID gives a step the same process IDs in every run, since programs put
+// them into files. Go's threads draw on the same numbers, so spare ones are made first.
+func fixNextPID() {
+	const spareThreads = 4
+	var locked, released sync.WaitGroup
+	locked.Add(spareThreads)
+	for range spareThreads {
+		released.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	released.Wait()
+	_ = os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte("99"), 0) // Some kernels lack it.
 }
 
 // enterStepRoot finds its mount points in the base, where the host has put them.
