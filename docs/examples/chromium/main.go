@@ -94,10 +94,11 @@ func run(page, output string) error {
 // serveAs lets the guest reach the site under a name that its certificate has.
 func serveAs(site *httptest.Server, config *vm.Config) (page string) {
 	const name = "example.com"
-	config.Network.AllowInternal = []string{name}
+	address := strings.Replace(site.Listener.Addr().String(), "127.0.0.1", name, 1)
+	config.Network.AllowInternal = []string{address}
 	config.Gateway.Hosts = map[string][]netip.Addr{name: {netip.MustParseAddr("127.0.0.1")}}
 	config.Gateway.ExtraRoots = append(config.Gateway.ExtraRoots, site.Certificate())
-	return strings.Replace(site.URL, "127.0.0.1", name, 1)
+	return "https://" + address
 }
 
 // awaitTab returns the WebSocket address of the browser's first tab. Until the
