@@ -60,7 +60,7 @@ func (f *networkFlags) configure(_ context.Context, _ *app, l *launch) error {
 	if f.none && len(f.allow)+len(f.internal)+len(f.hostSecrets)+len(f.tcpMaps) > 0 {
 		return usageErrorf("--no-network leaves nothing for --allow-host, --allow-internal-host, --host-secret or --tcp-map to do; leave out one or the other")
 	} else if f.none {
-		config.Network = policy.Network{}
+		config.Network = policy.Network{DisableWebSockets: config.Network.DisableWebSockets} // Ingress heeds it too.
 	}
 	return f.addOptions(&config.Gateway)
 }

@@ -103,8 +103,11 @@ func reloadNetwork(ctx context.Context, app *app, flags *sandboxFlags, edited *p
 		return err
 	}
 	for _, group := range flags.groups {
-		if network, ok := group.(*networkFlags); ok {
-			err = errors.Join(err, network.configure(ctx, app, l))
+		switch group := group.(type) {
+		case *networkFlags:
+			err = errors.Join(err, group.configure(ctx, app, l))
+		case *sshFlags:
+			err = errors.Join(err, group.addRules(&l.config.Network.SSH))
 		}
 	}
 	if err != nil {

@@ -66,17 +66,8 @@ func (f *sshFlags) define(flags *pflag.FlagSet) {
 
 func (f *sshFlags) configure(_ context.Context, _ *app, l *launch) (err error) {
 	rules, options := &l.config.Network.SSH, &l.config.Gateway.SSH
-	rules.Allow = append(rules.Allow, f.allow...)
-	for _, text := range f.repositories {
-		target, push := strings.CutSuffix(text, ":push")
-		host, path, found := strings.Cut(strings.TrimPrefix(target, "ssh://"), "/")
-		if !found || strings.Contains(host, "@") {
-			return usageErrorf("--ssh-allow-repo %q: give HOST[:PORT]/PATH[:push], as in github.com/owner/project", text)
-		}
-		rules.Repositories = append(rules.Repositories, policy.Repository{Host: host, Path: path, Push: push})
-	}
-	if _, err := policy.Compile(policy.Network{SSH: *rules}); err != nil {
-		return usageErrorf("%w", err)
+	if err := f.addRules(rules); err != nil {
+		return err
 	}
 	switch allowed, hasKeys := len(rules.Allow)+len(rules.Repositories) > 0, f.agent != "" || len(f.credentials) > 0; {
 	case !allowed && (hasKeys || len(f.knownHosts) > 0):
@@ -102,6 +93,22 @@ func (f *sshFlags) configure(_ context.Context, _ *app, l *launch) (err error) {
 		return err
 	}
 	if err := l.config.Gateway.Validate(); err != nil {
+		return usageErrorf("%w", err)
+	}
+	return nil
+}
+
+func (f *sshFlags) addRules(rules *policy.SSH) error {
+	rules.Allow = append(rules.Allow, f.allow...)
+	for _, text := range f.repositories {
+		target, push := strings.CutSuffix(text, ":push")
+		host, path, found := strings.Cut(strings.TrimPrefix(target, "ssh://"), "/")
+		if !found || strings.Contains(host, "@") {
+			return usageErrorf("--ssh-allow-repo %q: give HOST[:PORT]/PATH[:push], as in github.com/owner/project", text)
+		}
+		rules.Repositories = append(rules.Repositories, policy.Repository{Host: host, Path: path, Push: push})
+	}
+	if _, err := policy.Compile(policy.Network{SSH: *rules}); err != nil {
 		return usageErrorf("%w", err)
 	}
 	return nil

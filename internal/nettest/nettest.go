@@ -1,4 +1,5 @@
-// Package nettest starts the upstream servers of network tests, on loopback.
+// Package nettest starts the upstream servers of network tests, on loopback, and
+// looks for what must not have reached a guest.
 package nettest
 
 import (

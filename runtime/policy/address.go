@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/gondolin/gondolin/internal/shellword"
 )
 
 type addressClass string
@@ -104,13 +106,13 @@ func (d *Decider) Address(reach Reach, host string, port uint16, address netip.A
 	}
 	_, named := d.internal.find(host, port)
 	_, inRange := d.internal.findAddress(final, port)
-	flag := "--allow-internal-host " + shellWord(bracket(host))
+	flag := "--allow-internal-host " + shellword.Join(bracket(host))
 	switch class {
 	case public:
 		return Decision{Allowed: true}
 	case metadata:
 		_, named = d.internal.first(func(p hostPattern) bool { return p.host == final.String() && p.matchesPort(port) })
-		inRange, flag = false, "--allow-internal-host "+shellWord(bracket(final.String()))
+		inRange, flag = false, "--allow-internal-host "+shellword.Join(bracket(final.String()))
 	}
 	if named || inRange || vouched && class == private {
 		return Decision{Allowed: true}

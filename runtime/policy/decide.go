@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/gondolin/gondolin/internal/shellword"
 )
 
 // Request is what a decision needs to know of an HTTP request.
@@ -42,7 +44,7 @@ func refuse(rule, reason, remedy string) Decision {
 }
 
 func refuseBlocked(pattern hostPattern, reason string) Decision {
-	return refuse("block "+pattern.text, reason, "the removal of --block-host "+shellWord(pattern.text))
+	return refuse("block "+pattern.text, reason, "the removal of --block-host "+shellword.Join(pattern.text))
 }
 
 // NeedsPrograms reports whether decisions on host depend on [Request.Programs].
@@ -83,14 +85,14 @@ func (d *Decider) byLists(request Request) Decision {
 	if d.allow.name(host) || d.internal.name(host) {
 		subject = joinPort(host, port)
 	}
-	return refuse("default deny", subject+" is not among the allowed hosts", flag+shellWord(subject))
+	return refuse("default deny", subject+" is not among the allowed hosts", flag+shellword.Join(subject))
 }
 
 func (d *Decider) byRules(request Request) Decision {
 	parsed := &parsedRequest{Request: request}
 	parsed.path, parsed.pathErr = normalisePath(request.Path)
 	parsed.query, parsed.queryErr = url.ParseQuery(request.Query)
-	if strings.Contains(request.Query, "#") {
+	if strings.Contains(request.Path+request.Query, "#") {
 		parsed.queryErr = errors.New("some servers stop reading at a #")
 	}
 

@@ -129,14 +129,6 @@ func joinPort(host string, port uint16) string {
 	return bracket(host) + ":" + strconv.Itoa(int(port))
 }
 
-// shellWord quotes a pattern that a shell would expand.
-func shellWord(pattern string) string {
-	if strings.ContainsAny(pattern, "*[") {
-		return "'" + pattern + "'"
-	}
-	return pattern
-}
-
 func isDigit(r rune) bool        { return '0' <= r && r <= '9' }
 func isAlphanumeric(r rune) bool { return isDigit(r) || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' }
 func isUnreserved(r rune) bool   { return isAlphanumeric(r) || strings.ContainsRune("-._~", r) }

@@ -45,7 +45,7 @@ func TestRequestPatterns(t *testing.T) {
 		},
 		"allowing queries": {
 			policy.Rule{Allow: patterns{{Query: map[string][]string{"tag": {"v1-*", "stable"}}}}},
-			"GET /?tag=v1-a/b, GET /?x=1&t%61g=stable&tag=v1-", "GET /, GET /?tag=v2, GET /?tag=stable&tag=v2, GET /?tag=v1-;tag=v2, GET /?x=#&tag=stable",
+			"GET /?tag=v1-a/b, GET /?x=1&t%61g=stable&tag=v1-", "GET /, GET /?tag=v2, GET /?tag=stable&tag=v2, GET /?tag=v1-;tag=v2, GET /?x=#&tag=stable, GET /#?tag=stable",
 		},
 		"denying queries": {
 			policy.Rule{Deny: patterns{{Query: map[string][]string{"service": {"git-receive-pack"}}}}},

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+
+	"github.com/gondolin/gondolin/internal/shellword"
 )
 
 // minPlaceholder keeps a placeholder from turning up in a request by chance.
@@ -83,10 +85,10 @@ func (d *Decider) Secret(name, host string, port uint16, overTLS bool) Decision 
 	switch {
 	case !known:
 		return refuse(rule, fmt.Sprintf("the request holds the placeholder of %s, which this sandbox no longer has", name),
-			fmt.Sprintf("--host-secret %s@%s", name, bracket(host)))
+			"--host-secret "+shellword.Join(name+"@"+bracket(host)))
 	case !d.ReceivesSecret(name, host, port):
 		return refuse(rule, fmt.Sprintf("the request holds the placeholder of %s, which is only for %s", name, secret.hosts),
-			fmt.Sprintf("--host-secret %s@%s,%s", name, secret.hosts, bracket(host)))
+			"--host-secret "+shellword.Join(fmt.Sprintf("%s@%s,%s", name, secret.hosts, bracket(host))))
 	case !overTLS && !secret.plainHTTP:
 		return refuse(rule, fmt.Sprintf("%s is sent only over TLS, and this request is plain HTTP", name),
 			"https, or --secret-plain-http "+name)
@@ -101,7 +103,7 @@ func (d *Decider) Warnings() []string {
 		for _, pattern := range d.secrets[name].hosts {
 			if !d.mayAllow(pattern) {
 				warnings = append(warnings, fmt.Sprintf(
-					"secret %s is for %s, which is not allowed; add --allow-host %s", name, pattern, shellWord(pattern.text)))
+					"secret %s is for %s, which is not allowed; add --allow-host %s", name, pattern, shellword.Join(pattern.text)))
 			}
 		}
 	}

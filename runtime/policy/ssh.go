@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/gondolin/gondolin/internal/shellword"
 )
 
 const sshPort = 22
@@ -117,7 +119,7 @@ func (d *Decider) SSHHost(host string, port uint16) Decision {
 		return Decision{Allowed: true, Rule: "allow SSH " + pattern.text}
 	}
 	target := sshTarget(host, port)
-	return refuse("default deny", target+" is not among the hosts allowed for SSH", "--ssh-allow-host "+shellWord(target))
+	return refuse("default deny", target+" is not among the hosts allowed for SSH", "--ssh-allow-host "+shellword.Join(target))
 }
 
 // SSHCommand decides on a command. The address that its host leads to needs a
@@ -133,13 +135,13 @@ func (d *Decider) SSHCommand(command SSHCommand) Decision {
 	target := sshTarget(command.Host, command.Port)
 	git, isGit := command.Git()
 	if !isGit {
-		return refuse("SSH repositories", "only git's own commands may run on "+target, "--ssh-allow-host "+shellWord(target)+" in place of --ssh-allow-repo")
+		return refuse("SSH repositories", "only git's own commands may run on "+target, "--ssh-allow-host "+shellword.Join(target)+" in place of --ssh-allow-repo")
 	}
 	wanted := target + "/" + git.Repository
 	if git.Push {
 		wanted += ":push"
 	}
-	decision = refuse("SSH repositories", git.Repository+" is not among the allowed repositories", "--ssh-allow-repo "+shellWord(wanted))
+	decision = refuse("SSH repositories", git.Repository+" is not among the allowed repositories", "--ssh-allow-repo "+shellword.Join(wanted))
 	for _, rule := range rules {
 		if !rule.path.MatchString(git.Repository) {
 			continue

@@ -68,6 +68,7 @@ func TestSSHDecisions(t *testing.T) {
 		{"forge.test", 22, "git-receive-pack 'team/mine'", ""},
 		{"forge.test", 22, "git-receive-pack 'team/a'", "--ssh-allow-repo forge.test/team/a:push"},
 		{"forge.test", 22, "git-upload-pack 'team/a/b'", "--ssh-allow-repo forge.test/team/a/b"},
+		{"forge.test", 22, "git-upload-pack 'a --allow-host evil.test'", "--ssh-allow-repo 'forge.test/a --allow-host evil.test'"},
 		{"forge.test", 22, "uptime", "--ssh-allow-host forge.test in place of --ssh-allow-repo"},
 	} {
 		if got := decider.SSHCommand(SSHCommand{Host: c.host, Port: c.port, Command: c.command}); got.Allowed != (c.remedy == "") || got.Remedy != c.remedy {

@@ -35,7 +35,7 @@ type IngressConfig struct {
 	OnResponse func(*http.Response) error
 	// DisableWebSockets refuses requests to upgrade to a WebSocket.
 	DisableWebSockets bool
-	// Logger is told of faults in the guest's file of routes.
+	// Logger is told of faults in the guest's file of routes, and of a hook's panic.
 	Logger *slog.Logger
 }
 
@@ -51,18 +51,18 @@ func (s *Sandbox) ListenHTTP(ctx context.Context, config IngressConfig) (*Ingres
 	if err != nil {
 		return nil, err
 	}
-	in := &Ingress{Listener: l}
+	in, log := &Ingress{Listener: l}, cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	if config.Routes != nil {
 		err = in.SetRoutes(config.Routes)
 	} else {
-		err = in.routes.Follow(ctx, l.lifetime, s, cmp.Or(config.Logger, slog.New(slog.DiscardHandler)))
+		err = in.routes.Follow(ctx, l.lifetime, s, log)
 	}
 	if err != nil {
 		l.abandon()
 		return nil, s.explain(err)
 	}
 	gateway := &ingress.Gateway{
-		Dial: s.Dial, Routes: &in.routes,
+		Dial: s.Dial, Routes: &in.routes, Log: log,
 		OnRequest: config.OnRequest, OnResponse: config.OnResponse, DisableWebSockets: config.DisableWebSockets,
 	}
 	l.start(s, func() { gateway.Serve(l.lifetime, l.socket) })

@@ -24,7 +24,10 @@ type networkState struct {
 	gateway *gateway.Gateway // nil with Config.NoNetwork
 	// changing keeps the gateway's policy and the guest's placeholders in step.
 	changing sync.Mutex
-	refusals refusalLog
+	// hasKnownHosts is set once the guest has our file of SSH hosts.
+	hasKnownHosts bool
+	refusals      refusalLog
+	sweepKeys     sync.Once
 }
 
 // attachNetwork gives the guest its link, and returns variables for its commands.
@@ -146,12 +149,18 @@ func (c Config) validateNetwork(rules policy.Network) error {
 		for _, secret := range rules.Secrets {
 			if name == secret.Name {
 				faults = append(faults, fmt.Errorf("%s is both a secret and a variable, which the guest could read; leave out --env %s", name, name))
-			} else if value != "" && value == secret.Value {
+			} else if showsValue(value, secret.Value) {
 				faults = append(faults, fmt.Errorf("the variable %s would show the guest the value of the secret %s; make it a secret too", name, secret.Name))
 			}
 		}
 	}
 	return errors.Join(faults...)
+}
+
+// showsValue looks inside a text only for a value too long to be there by chance.
+func showsValue(text, value string) bool {
+	const distinctive = 12
+	return value != "" && text == value || len(value) >= distinctive && strings.Contains(text, value)
 }
 
 var errServedElsewhere = errors.New("only the process that started a sandbox holds its policy and secrets")

@@ -47,7 +47,7 @@ func (s *Sandbox) ListenSSH(ctx context.Context, config SSHConfig) (*SSHServer, 
 	if err != nil {
 		return nil, err
 	}
-	keys, err := sshd.NewKeys(account.Name, l.reachable())
+	keys, err := sshd.NewKeys(s.keysFolder(), account.Name, l.reachable())
 	if err != nil {
 		l.abandon()
 		return nil, fmt.Errorf("making the keys for SSH: %w", err)
@@ -58,6 +58,16 @@ func (s *Sandbox) ListenSSH(ctx context.Context, config SSHConfig) (*SSHServer, 
 		server.Serve(l.lifetime, l.socket)
 	})
 	return &SSHServer{l, keys}, nil
+}
+
+// keysFolder is the sandbox's own where this process serves it, so that even the
+// keys of a process that is killed go with the sandbox.
+func (s *Sandbox) keysFolder() string {
+	if s.host == nil {
+		return ""
+	}
+	s.host.network.sweepKeys.Do(func() { sshd.RemoveStaleKeys(s.host.claim.Dir) })
+	return s.host.claim.Dir
 }
 
 // Command returns the arguments, from "ssh" on, that open a shell. Append a

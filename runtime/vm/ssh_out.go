@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
@@ -17,9 +18,11 @@ func (h *host) trustSSH(ctx context.Context, rules policy.SSH) error {
 	for _, repository := range rules.Repositories {
 		patterns = append(patterns, repository.Host)
 	}
-	if len(patterns) == 0 {
+	// A read-only root takes the mount point only at the start, before it is sealed.
+	if len(patterns) == 0 && !h.network.hasKnownHosts && h.disk.mode != image.DiskReadOnly {
 		return nil
 	}
+	h.network.hasKnownHosts = true
 	var lines strings.Builder
 	for _, pattern := range patterns {
 		fmt.Fprintln(&lines, knownHostsNames(pattern), h.network.gateway.SSHHostKey())

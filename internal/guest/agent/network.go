@@ -115,19 +115,20 @@ func (n *networkSetup) raise(a *agent) error {
 }
 
 // write replaces a file whole, since commands may be reading it.
-func (n *networkSetup) write(file string, data []byte) error {
+func (n *networkSetup) write(file string, data []byte) (err error) {
 	old, exists := n.written[file]
 	if bytes.Equal(old, data) {
 		return nil
 	}
-	n.written[file] = data
 	if !exists {
-		return writeSmall(file, data)
+		err = writeSmall(file, data)
+	} else if err = writeSmall(file+".new", data); err == nil {
+		err = unix.Rename(file+".new", file)
 	}
-	if err := writeSmall(file+".new", data); err != nil {
-		return err
+	if err == nil {
+		n.written[file] = data
 	}
-	return unix.Rename(file+".new", file)
+	return err
 }
 
 // writeSmall spares the system calls with which package os sets a file up for polling.

@@ -22,14 +22,6 @@ func (p *bufferPool) Get() []byte {
 	return make([]byte, copyBufferSize)
 }
 
-// copyStream is io.Copy with a pooled buffer.
-func copyStream(to io.Writer, from io.Reader) error {
-	buffer := copyBuffers.Get()
-	defer copyBuffers.Put(buffer)
-	_, err := io.CopyBuffer(to, from, buffer)
-	return err
-}
-
 // uploadBody is a guest's request body whose Close interrupts a Read. HTTP/2
 // needs that to finish a response while the guest is still sending, or silent.
 type uploadBody struct {
@@ -43,7 +35,12 @@ func newUploadBody(source io.Reader) *uploadBody {
 	b := &uploadBody{PipeReader: r}
 	// The first read asks a guest that expects 100 Continue to send, so it waits for the upstream.
 	b.start = sync.OnceFunc(func() {
-		go func() { w.CloseWithError(copyStream(w, endWatcher{source, &b.ended})) }()
+		go func() {
+			buffer := copyBuffers.Get()
+			defer copyBuffers.Put(buffer)
+			_, err := io.CopyBuffer(w, endWatcher{source, &b.ended}, buffer)
+			w.CloseWithError(err)
+		}()
 	})
 	return b
 }

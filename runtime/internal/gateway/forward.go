@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -12,9 +13,6 @@ import (
 	"github.com/gondolin/gondolin/runtime/audit"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
-
-// methodOverrides are headers by which many servers let one method stand for another.
-var methodOverrides = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
 
 // forward is the innermost handler: it applies the policy, and sends what is allowed.
 func (g *Gateway) forward(w http.ResponseWriter, r *http.Request) {
@@ -40,44 +38,27 @@ func (g *Gateway) forward(w http.ResponseWriter, r *http.Request) {
 		g.learnPrograms(x.flow)
 		record.Programs = *x.flow.programs.Load()
 	}
-	question := policy.Request{
+	question := question{overTLS: r.URL.Scheme == "https", Request: policy.Request{
 		Host: host, Port: port, Method: r.Method, Path: record.Path, Query: r.URL.RawQuery,
 		WebSocket: strings.EqualFold(r.Header.Get("Upgrade"), "websocket"), Programs: record.Programs,
-	}
-	decision := decideRequest(regime, question, r.Header)
+	}}
+	question.overrides, question.secrets = overridingMethods(r.Header), g.vault.Held(r)
+	decision := question.decide(regime)
 	if !decision.Allowed {
 		g.refuse(w, http.StatusForbidden, record, decision)
 		return
 	}
 	record.Path = decision.Path
-	held := g.vault.Held(r)
-	for _, name := range held {
-		if verdict := regime.Secret(name, host, port, r.URL.Scheme == "https"); !verdict.Allowed {
-			g.refuse(w, http.StatusForbidden, record, verdict)
-			return
-		}
-	}
 
 	t := &trip{
 		gateway: g, exchange: x, regime: regime, question: question, decision: decision, record: decided(record, decision),
-		secrets: slices.DeleteFunc(slices.Clone(regime.secrets), func(s policy.Secret) bool { return !slices.Contains(held, s.Name) }),
+		secrets: slices.DeleteFunc(slices.Clone(regime.secrets), func(s policy.Secret) bool { return !slices.Contains(question.secrets, s.Name) }),
 	}
 	ctx, stop := g.whileAllowed(r.Context(), regime, t.stillAllowed)
 	defer stop()
+	ctx, t.revoke = context.WithCancelCause(ctx)
+	defer t.revoke(nil)
 	t.run(w, r.WithContext(ctx))
-}
-
-func decideRequest(regime *regime, question policy.Request, header http.Header) policy.Decision {
-	decision := regime.Request(question)
-	for _, name := range methodOverrides {
-		for _, method := range header[name] {
-			question.Method = strings.ToUpper(method)
-			if overridden := regime.Request(question); decision.Allowed && !overridden.Allowed {
-				return overridden
-			}
-		}
-	}
-	return decision
 }
 
 // trip is an allowed request on its way upstream and back.
@@ -85,18 +66,19 @@ type trip struct {
 	gateway  *Gateway
 	exchange *exchange
 	regime   *regime
-	question policy.Request
+	question question
 	decision policy.Decision
 	secrets  []policy.Secret
 	record   audit.Record
 	// address is what the request was sent to, once that is known.
 	address atomic.Pointer[netip.AddrPort]
+	revoke  context.CancelCauseFunc
 }
 
 func (t *trip) stillAllowed(r *regime) bool {
 	question := t.question
 	question.Programs = *t.exchange.flow.programs.Load()
-	decision := r.Request(question)
+	decision := question.decide(r)
 	if address := t.address.Load(); decision.Allowed && address != nil {
 		decision = r.Address(decision.Reach, question.Host, question.Port, address.Addr())
 	}

@@ -14,6 +14,7 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/gondolin/gondolin/runtime/audit"
 	"github.com/gondolin/gondolin/runtime/internal/gateway"
 	"github.com/gondolin/gondolin/runtime/internal/gateway/dns"
+	"github.com/gondolin/gondolin/runtime/internal/tunnel"
 	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
@@ -166,6 +168,29 @@ func TestTCPMap(t *testing.T) {
 	}
 }
 
+func TestTCPMapPassesResetsOn(t *testing.T) {
+	ended := make(chan error)
+	g := newGuest(t, policy.Network{TCP: []policy.TCPMap{mapTo("db.internal", nettest.TCP(t, func(conn net.Conn) {
+		fmt.Fprint(conn, "ready")
+		if _, err := conn.Read(make([]byte, 1)); err != nil {
+			ended <- err
+		}
+		tunnel.Reset(conn)
+	}))}})
+	conn := g.connect("tcp", "db.internal:1")
+	readExactly(t, conn, "ready")
+	fmt.Fprint(conn, "x")
+	if _, err := io.ReadAll(conn); err == nil || os.IsTimeout(err) {
+		t.Errorf("a server's reset came as %v", err)
+	}
+	// A transfer that is cut must not look whole to the server either.
+	readExactly(t, g.connect("tcp", "db.internal:1"), "ready")
+	check(g.SetPolicy(policy.Network{}))
+	if err := <-ended; !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("the server saw %v", err)
+	}
+}
+
 func TestResumeUnderANewGateway(t *testing.T) {
 	server := nettest.TLS(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header.Get("X-Key") == token) })
 	config := gateway.Config{Policy: testHosts(apiSecret()), AuthorityDir: t.TempDir()}
@@ -284,6 +309,7 @@ func TestBadConfigIsExplained(t *testing.T) {
 		`no DNS mode "fast"`:   {Options: network.Options{DNS: "fast"}},
 		"--dns trusted":        {Options: network.Options{DNSServers: []netip.AddrPort{{}}}},
 		"without a port":       {Options: network.Options{Hosts: map[string][]netip.Addr{"a.test:1": nettest.Loopback}}},
+		"address is missing":   {Options: network.Options{Hosts: map[string][]netip.Addr{"a.test": {}}}},
 		"a saved placeholder":  {Placeholders: map[string]string{"TOKEN": "a\nb and more text"}},
 		"cannot be told apart": {Policy: testHosts(fixed("A", "same-placeholder"), fixed("B", "same-placeholder-too"))},
 		"holds its value":      {Policy: testHosts(fixed("A", "it-is-the-value"))},

@@ -52,6 +52,7 @@ func apiSecret() policy.Secret {
 // 127.0.0.1, and not even that if it is sealed.
 type world struct {
 	sealed bool
+	onDial func()
 
 	mu               sync.Mutex
 	answers          map[string][]string // the answer to each lookup in turn; the last one stays
@@ -80,6 +81,9 @@ func (w *world) DialContext(ctx context.Context, network, address string) (net.C
 	w.mu.Lock()
 	w.dialled = append(w.dialled, address)
 	w.mu.Unlock()
+	if w.onDial != nil {
+		w.onDial()
+	}
 	if w.sealed || !strings.HasPrefix(address, "127.0.0.1:") {
 		return nil, errors.New("unreachable in this test")
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,7 +17,12 @@ import (
 const maxRecordedText = 1024
 
 func (g *Gateway) record(record audit.Record) {
-	for _, text := range []*string{&record.Method, &record.Host, &record.Path, &record.User, &record.Command, &record.Reason, &record.Error} {
+	texts := []*string{&record.Method, &record.Host, &record.Path, &record.User, &record.Command, &record.Reason, &record.Error}
+	record.Programs = slices.Clone(record.Programs)
+	for i := range record.Programs {
+		texts = append(texts, &record.Programs[i])
+	}
+	for _, text := range texts {
 		if len(*text) > maxRecordedText {
 			*text = (*text)[:maxRecordedText] + "…"
 		}

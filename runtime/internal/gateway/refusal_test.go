@@ -123,6 +123,8 @@ func TestRulesSeeWhatIsSent(t *testing.T) {
 		sealed.expect(raw(sealed.connect("tcp", host), "GET %s HTTP/1.1\nHost: %s\n\n", target, host), 403, "rule: reader")
 	}
 	sealed.expect(sealed.get(server.URL("web")+"/public/a", "X-HTTP-Method-Override", "delete"), 403, "DELETE /public/a")
+	sealed.expect(sealed.get(server.URL("web")+"/public/a", "X-HTTP-Method", "GET, PUT"), 403, "PUT /public/a")
+	sealed.expect(sealed.get(server.URL("web")+"/public/a", "X-HTTP-Method", "A,B,C,D"), 403, "too many methods")
 	sealed.expectDialled()
 	open.expect(raw(open.connect("tcp", host), "GET /x/..//%%70ublic/./a%%20b?q=%%2f HTTP/1.1\nHost: %s\n\n", host), 200, "sent /public/a%20b?q=%2f.")
 }
@@ -170,6 +172,37 @@ func TestPolicyChangesWhileRunning(t *testing.T) {
 	if _, err := io.ReadAll(stream.Body); err == nil || os.IsTimeout(err) {
 		t.Errorf("a stream that is no longer allowed ended with %v", err)
 	}
+}
+
+func TestWithdrawingASecretCutsItsStreams(t *testing.T) {
+	more := make(chan struct{})
+	server := nettest.TLS(t, func(w http.ResponseWriter, r *http.Request) {
+		flush(w, "hello")
+		select {
+		case <-more:
+			flush(w, "more")
+		case <-r.Context().Done():
+		}
+	})
+	secret := apiSecret()
+	g := newGuest(t, testHosts(secret))
+	with := g.stream(g.h1.Do(request("GET", server.URL("api"), nil, "X-Key", g.placeholder())))
+	without := g.stream(g.h1.Get(server.URL("api")))
+	readExactly(t, with.Body, "hello")
+	check(g.SetPolicy(testHosts()))
+	close(more)
+	if rest, err := io.ReadAll(with.Body); err == nil || len(rest) > 0 {
+		t.Errorf("a stream outlived its secret: %q, %v", rest, err)
+	}
+	g.expect(read(without.Response, nil), 200, "hellomore")
+}
+
+func TestPolicyChangesDuringADial(t *testing.T) {
+	server := nettest.Plain(t, func(http.ResponseWriter, *http.Request) { t.Error("the request was sent") })
+	w := &world{}
+	g := newGuestIn(t, w, gateway.Config{Policy: testHosts()})
+	w.onDial = func() { check(g.SetPolicy(everyHost)) }
+	g.expect(g.get(server.URL("web")), 502, "no longer allows")
 }
 
 func TestOtherProtocolsAreRefusedAtOnce(t *testing.T) {

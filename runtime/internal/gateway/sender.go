@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 
@@ -29,7 +28,7 @@ func (s *sender) maskHeader(header http.Header) {
 func (s *sender) RoundTrip(request *http.Request) (response *http.Response, err error) {
 	host, port := s.question.Host, s.question.Port
 	revealed := request.Clone(httptrace.WithClientTrace(request.Context(), &httptrace.ClientTrace{
-		GotConn: func(info httptrace.GotConnInfo) { s.noteAddress(info.Conn) },
+		GotConn: s.noteAddress,
 	}))
 	revealed.Trailer = request.Trailer
 	s.record.Secrets, s.masker, err = s.gateway.vault.Reveal(revealed, s.secrets, func(name string) bool {
@@ -55,12 +54,20 @@ func (s *sender) RoundTrip(request *http.Request) (response *http.Response, err 
 	return response, nil
 }
 
-func (s *sender) noteAddress(conn net.Conn) {
+func (s *sender) noteAddress(info httptrace.GotConnInfo) {
+	conn := info.Conn
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
 	if direct, ok := conn.(*upstreamConn); ok && direct.checked {
 		s.address.Store(&direct.address)
+		// A policy that came during the dial could not judge the address.
+		if now := s.gateway.regime(); now != s.regime && !s.stillAllowed(now) {
+			s.revoke(errRevoked)
+			if !info.Reused {
+				conn.Close() // The transport may write before it looks at the context.
+			}
+		}
 	}
 }
 

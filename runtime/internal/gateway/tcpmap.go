@@ -2,10 +2,10 @@ package gateway
 
 import (
 	"context"
-	"sync"
 
 	"github.com/gondolin/gondolin/runtime/audit"
 	"github.com/gondolin/gondolin/runtime/internal/gateway/netstack"
+	"github.com/gondolin/gondolin/runtime/internal/tunnel"
 )
 
 // serveMapped carries a connection as it is. It dials before it accepts, so that
@@ -37,19 +37,9 @@ func (g *Gateway) serveMapped(ctx context.Context, decidedBy *regime, attempt *n
 	if err != nil {
 		return
 	}
-	abort := func() {
+	defer context.AfterFunc(ctx, func() {
 		guest.Reset()
-		remote.Close()
-	}
-	defer context.AfterFunc(ctx, abort)()
-	var directions sync.WaitGroup
-	for _, pair := range [][2]halfCloser{{guest, remote}, {remote, guest}} {
-		directions.Go(func() {
-			if copyStream(pair[0], pair[1]) != nil {
-				abort()
-			}
-			_ = pair[0].CloseWrite() // If it fails, so does the other direction.
-		})
-	}
-	directions.Wait()
+		remote.Reset()
+	})()
+	tunnel.Join(guest, remote)
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/gondolin/gondolin/runtime/internal/tunnel"
 	"github.com/gondolin/gondolin/runtime/network"
 	"github.com/gondolin/gondolin/runtime/policy"
 )
@@ -159,6 +160,12 @@ type upstreamConn struct {
 }
 
 func (c *upstreamConn) Close() error { return c.close() }
+
+// Reset ends the connection so that the server sees a failure, not an end of data.
+func (c *upstreamConn) Reset() {
+	tunnel.Reset(c.Conn)
+	c.Close()
+}
 
 func (c *upstreamConn) CloseWrite() error {
 	if conn, ok := c.Conn.(halfCloser); ok {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -39,6 +40,8 @@ type Gateway struct {
 	OnRequest         func(*http.Request) error
 	OnResponse        func(*http.Response) error
 	DisableWebSockets bool
+	// Log is told of a hook's panic.
+	Log *slog.Logger
 
 	transport *http.Transport
 }
@@ -68,7 +71,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeader,
-		ErrorLog:          silent,
+		ErrorLog:          slog.NewLogLogger(g.Log.Handler(), slog.LevelError),
 	}
 	defer server.Close()
 	defer context.AfterFunc(ctx, func() { server.Close() })()

@@ -135,6 +135,7 @@ func (g guest) testPages(t *testing.T) {
 	url := g.listen(t, vm.IngressConfig{Routes: routes}).URL()
 	expect(t, url+"/app", 200, "8080 /")
 	expect(t, url+"/app/a%2Fb?x=1;y=%zz", 200, "8080 /a%2Fb?x=1;y=%zz")
+	expect(t, url+"/app%2Fa%2Fb", 200, "8080 /a%2Fb")
 	expect(t, url+"/app/six/x", 200, "8081 /app/six/x")
 	expect(t, url+"/app/slow", 200, "late")
 	expect(t, url+"/apple", 404, "no route matches \"/apple\"\n  /app/six leads to port 8081")

@@ -29,6 +29,9 @@ func stripPrefix(u *url.URL, prefix string) {
 		}
 		escaped = escaped[1:]
 	}
+	if strings.HasPrefix(escaped, "%") {
+		escaped = "/" + escaped[len("%2F"):] // A request's target must start with a real slash.
+	}
 	u.Path, u.RawPath = cmp.Or(u.Path[len(prefix):], "/"), escaped
 }
 

@@ -14,11 +14,14 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// Alias is the server's name in the client's configuration and known hosts.
-const Alias = "gondolin"
+const (
+	// alias is the server's name in the client's configuration.
+	alias      = "gondolin"
+	keysPrefix = "gondolin-ssh-"
+)
 
 // Keys are made for one server and end with it. The client's files are in a
-// temporary folder that only this user can read.
+// folder that only this user can read.
 type Keys struct {
 	host   ssh.Signer
 	client ssh.PublicKey
@@ -28,8 +31,9 @@ type Keys struct {
 	ConfigFile string
 }
 
-// NewKeys prepares a client for user at address. The caller calls Remove.
-func NewKeys(user string, address netip.AddrPort) (*Keys, error) {
+// NewKeys prepares a client for user at address, in a new folder in parent, or
+// among the temporary files if that is empty. The caller calls Remove.
+func NewKeys(parent, user string, address netip.AddrPort) (*Keys, error) {
 	_, hostKey, _ := ed25519.GenerateKey(nil) // The system's generator cannot fail.
 	clientPublic, clientKey, _ := ed25519.GenerateKey(nil)
 	host, hostErr := ssh.NewSignerFromKey(hostKey)
@@ -38,7 +42,10 @@ func NewKeys(user string, address netip.AddrPort) (*Keys, error) {
 	if err = errors.Join(err, hostErr, clientErr); err != nil {
 		return nil, err
 	}
-	dir, err := os.MkdirTemp("", "gondolin-ssh-")
+	if strings.ContainsAny(parent, "%$\"\\\n") {
+		parent = "" // OpenSSH would expand these.
+	}
+	dir, err := os.MkdirTemp(parent, keysPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +54,7 @@ func NewKeys(user string, address netip.AddrPort) (*Keys, error) {
 
 	// The user's own configuration could add forwardings, so the command reads none.
 	k.Command = []string{"ssh", "-F", "none", "-p", port, "-i", keyFile}
-	config := fmt.Sprintf("Host %s\n\tHostName %s\n\tPort %s\n\tUser %s\n\tIdentityFile %s\n", Alias, address.Addr(), port, user, configWord(keyFile))
+	config := fmt.Sprintf("Host %s\n\tHostName %s\n\tPort %s\n\tUser %s\n\tIdentityFile %s\n", alias, address.Addr(), port, user, configWord(keyFile))
 	for _, option := range []string{"IdentitiesOnly=yes", "StrictHostKeyChecking=yes", "UserKnownHostsFile=" + configWord(hostsFile)} {
 		k.Command, config = append(k.Command, "-o", option), config+"\t"+option+"\n"
 	}
@@ -74,3 +81,13 @@ func configWord(path string) string {
 
 // Remove deletes the client's files.
 func (k *Keys) Remove() { _ = os.RemoveAll(k.dir) }
+
+// RemoveStaleKeys deletes the keys that a killed process has left in parent.
+func RemoveStaleKeys(parent string) {
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), keysPrefix) {
+			_ = os.RemoveAll(filepath.Join(parent, entry.Name()))
+		}
+	}
+}

@@ -50,8 +50,11 @@ func carry(to, from End) {
 // Reset closes a connection so that, where it can, its peer sees a failure and
 // not an end of data.
 func Reset(conn io.Closer) {
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
+	switch conn := conn.(type) {
+	case *net.TCPConn:
+		_ = conn.SetLinger(0)
+	case interface{ Reset() }:
+		conn.Reset()
 	}
 	conn.Close()
 }

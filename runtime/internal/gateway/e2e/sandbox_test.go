@@ -113,7 +113,7 @@ func TestSecretNeverEntersTheGuest(t *testing.T) {
 	}
 
 	if runtime.GOOS == "linux" {
-		if found := searchQEMU(t, token, placeholder); found[token] || !found[placeholder] {
+		if found := nettest.SearchQEMU(t, token, placeholder); found[token] || !found[placeholder] {
 			t.Errorf("in the guest's memory: the value %v, its placeholder %v", found[token], found[placeholder])
 		}
 	}
@@ -124,42 +124,6 @@ func TestSecretNeverEntersTheGuest(t *testing.T) {
 	check(t, sandbox.SetNetwork(t.Context(), rules))
 	expect(t, sandbox, curlWithToken+server.URL("api")+"; echo $TOKEN; TOKEN=$LATER; "+curlWithToken+server.URL("other"),
 		"--allow-host api.example.test", placeholder, "real=true")
-}
-
-// searchQEMU looks through all the memory of this process's only QEMU, which holds the guest's.
-func searchQEMU(t *testing.T, texts ...string) map[string]bool {
-	var process string
-	lists, _ := filepath.Glob("/proc/self/task/*/children")
-	for _, list := range lists {
-		children, _ := os.ReadFile(list)
-		for child := range strings.FieldsSeq(string(children)) {
-			if name, _ := os.ReadFile("/proc/" + child + "/comm"); bytes.HasPrefix(name, []byte("qemu")) {
-				process = "/proc/" + child
-			}
-		}
-	}
-	regions, err := os.ReadFile(process + "/maps")
-	check(t, err)
-	memory, err := os.Open(process + "/mem")
-	check(t, err)
-	defer memory.Close()
-
-	const overlap = 256
-	found, chunk := map[string]bool{}, make([]byte, 4<<20)
-	for region := range strings.Lines(string(regions)) {
-		var from, to int64
-		var access string
-		if _, err := fmt.Sscanf(region, "%x-%x %s", &from, &to, &access); err != nil || !strings.HasPrefix(access, "rw-") {
-			continue
-		}
-		for at := from; at < to; at += int64(len(chunk) - overlap) {
-			n, _ := memory.ReadAt(chunk[:min(int64(len(chunk)), to-at)], at)
-			for _, text := range texts {
-				found[text] = found[text] || bytes.Contains(chunk[:n], []byte(text))
-			}
-		}
-	}
-	return found
 }
 
 func TestLinkAndProgramRules(t *testing.T) {
@@ -176,6 +140,11 @@ func TestLinkAndProgramRules(t *testing.T) {
 	expect(t, sandbox, fmt.Sprintf(`exec 3<>/dev/tcp/api.example.test/%d; printf 'GET / HTTP/1.0\r\n\r\n' >&3; cat <&3`, server.Port),
 		"403", "rule: curl only", "bin/bash")
 
+	// SSH can be allowed later, though the root is sealed.
+	config.Network.SSH.Allow = []string{"git.example.test"}
+	check(t, sandbox.SetNetwork(t.Context(), config.Network))
+	expect(t, sandbox, "cat /etc/ssh/ssh_known_hosts2", "git.example.test ssh-ed25519 ")
+
 	for target, want := range map[string]string{"192.168.127.1": "1 packets received", "192.0.2.1": "0 packets received"} {
 		ping := sandbox.Command(t.Context(), "busybox", "ping", "-c1", "-W2", target)
 		ping.User = "root"
@@ -188,7 +157,7 @@ func TestLinkAndProgramRules(t *testing.T) {
 func TestSettingsThatWouldLeakAreRefused(t *testing.T) {
 	for want, change := range map[string]func(*vm.Config){
 		"both a secret and a variable": func(c *vm.Config) { c.Env = []string{"TOKEN=anything"} },
-		"would show the guest":         func(c *vm.Config) { c.Env = []string{"OTHER=" + token} },
+		"would show the guest":         func(c *vm.Config) { c.Env = []string{"URL=https://kim:" + token + "@api.example.test"} },
 		"without a network":            func(c *vm.Config) { c.NoNetwork = true },
 		"root can pose": func(c *vm.Config) {
 			c.Network.Rules = []policy.Rule{{Hosts: []string{"a.test"}, Programs: []string{"/bin/sh"}}}

@@ -8,11 +8,13 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/gondolin/gondolin/internal/nettest"
 	"github.com/gondolin/gondolin/internal/testenv"
 	"github.com/gondolin/gondolin/internal/vmtest"
 	"github.com/gondolin/gondolin/runtime/audit"
@@ -122,6 +124,13 @@ func TestRealGitAndSSHD(t *testing.T) {
 	s.trust(t, "@cert-authority ", s.authority)
 	expect(`git -C mine fetch`, 0, "")
 	s.trust(t, "", s.hostKeys[1])
+
+	if runtime.GOOS == "linux" {
+		key, known := string(s.clientKey.Seed()), "git.test]:"+fmt.Sprint(s.port)+" ssh-ed25519 "
+		if found := nettest.SearchQEMU(t, key, known); found[key] || !found[known] {
+			t.Errorf("in the guest's memory: the private key %v, its known hosts %v", found[key], found[known])
+		}
+	}
 
 	running := sandbox.Command(t.Context(), "sh", "-c", "ssh -p $PORT $AGENT 'echo running; cat'")
 	_, inErr := running.StdinPipe()
