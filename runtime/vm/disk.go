@@ -36,6 +36,12 @@ func (h *host) openDisk(ctx context.Context) error {
 	}
 	h.onStop(root.Close)
 	d.layers, d.size = []qemu.Layer{{File: root, Raw: manifest.Disk.Format == image.FormatRaw}}, manifest.Disk.Size
+	if !d.layers[0].Raw {
+		// Our reader refuses a header that names a data file, which QEMU would open.
+		if _, err := qcow.NewFileReader(root); err != nil {
+			return fmt.Errorf("the image's root disk: %w", err)
+		}
+	}
 	if h.source.snapshot != nil {
 		file := h.source.snapshot.File
 		if d.size, err = virtualSize(file); err != nil {

@@ -196,3 +196,12 @@ func TestMemorySnapshot(t *testing.T) {
 		t.Errorf("trusted memory counted to %s", got)
 	}
 }
+
+// QEMU would open the data file that a root's header names, and show it to the guest.
+func TestRootThatNamesAHostFileIsRefused(t *testing.T) {
+	home, dir := vmtest.FreshHome(t, vmtest.Lite), t.TempDir()
+	runTool(t, "qemu-img", "create", "-f", "qcow2", "-o", "data_file_raw=on,data_file="+dir+"/private", dir+"/root", "1M")
+	root, _ := os.ReadFile(dir + "/root")
+	forged := variant(t, home, func(store *cache.Store, m *image.Manifest) { m.Rootfs = putAsset(t, store, root) })
+	wantRefusal(t, vm.Config{Home: home, Image: forged}, "the image's root disk", "data file")
+}
