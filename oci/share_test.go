@@ -210,3 +210,16 @@ func TestCompressionIgnoresTheProcessorCount(t *testing.T) {
 		t.Errorf("one image became %v", pushed)
 	}
 }
+
+func TestLinkInACacheFolderLeadsNowhere(t *testing.T) {
+	cfg, folder := newConfig(t), t.TempDir()
+	Check(t, cfg.Store.Record(cache.NewKey("step"), Must(cfg.Store.PutBytes(nil))))
+	Check(t, oci.ExportCache(t.Context(), cfg, folder, "a"))
+	own := WriteFile(t, filepath.Join(t.TempDir(), "notes"), "mine")
+	Check(t, os.RemoveAll(folder+"/blobs/sha256"))
+	Check(t, os.Symlink(filepath.Dir(own), folder+"/blobs/sha256"))
+	WantError(t, oci.ExportCache(t.Context(), cfg, folder, "a"), "blobs/sha256")
+	if left := Must(os.ReadDir(filepath.Dir(own))); len(left) != 1 || left[0].Name() != "notes" {
+		t.Errorf("the other folder now holds %v", left)
+	}
+}

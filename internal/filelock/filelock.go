@@ -6,6 +6,7 @@ package filelock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
@@ -15,15 +16,24 @@ import (
 // ErrHeld is returned by [Try] when another holder has the lock.
 var ErrHeld = errors.New("locked by another process")
 
-// Lock is an exclusively locked file, open for reading and writing. Closing it
-// releases the lock and keeps the file.
+// Lock is an exclusively locked file, open for reading and writing.
 type Lock struct{ *os.File }
 
-// Try locks path without waiting, creating it if need be.
+// Close gives up the lock and keeps the file. It unlocks first, since a child
+// that another goroutine is just starting shares the descriptor until its exec.
+func (l Lock) Close() error {
+	_ = Flock(l.File, syscall.LOCK_UN)
+	return l.File.Close()
+}
+
+// Try locks path without waiting, creating it if need be. It follows no link at
+// path, which may lie in a folder that a guest can write.
 func Try(path string) (Lock, error) {
 	for {
-		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-		if err != nil {
+		file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|syscall.O_NOFOLLOW, 0o600)
+		if errors.Is(err, syscall.ELOOP) {
+			return Lock{}, fmt.Errorf("%s is a symbolic link; remove it", path)
+		} else if err != nil {
 			return Lock{}, err
 		}
 		if err := Flock(file, syscall.LOCK_EX|syscall.LOCK_NB); err != nil {

@@ -3,16 +3,16 @@ package layout
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"io"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/fetch"
 )
 
 // IndexFile is the root of an OCI layout.
 const IndexFile = "index.json"
 
-func blobName(digest cache.Digest) string { return "blobs/sha256/" + digest.Hex() }
+func blobName(digest cache.Digest) string { return blobDir + "/" + digest.Hex() }
 
 // Root returns the layout's index.
 func (l *Layout) Root(context.Context) ([]byte, error) { return l.ReadFile(IndexFile) }
@@ -44,15 +44,9 @@ func (l *Layout) StreamUnverified(label string, digest cache.Digest, consume fun
 }
 
 func (l *Layout) verify(ctx context.Context, want cache.Digest) error {
-	const stride = 32 << 20 // between looks at ctx
-	return l.with(blobName(want), func(content *io.SectionReader) (err error) {
+	return l.with(blobName(want), func(content *io.SectionReader) error {
 		hash := sha256.New()
-		for err == nil {
-			if err = context.Cause(ctx); err == nil {
-				_, err = io.CopyN(hash, content, stride)
-			}
-		}
-		if !errors.Is(err, io.EOF) {
+		if _, err := io.Copy(hash, fetch.Cancellable(ctx, content)); err != nil {
 			return err
 		}
 		if got := cache.Digest(hash.Sum(nil)); got != want {

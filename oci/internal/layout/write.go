@@ -24,7 +24,13 @@ import (
 const markerFile = ".gondolin-layout"
 
 // Writer changes the layout in a folder.
-type Writer struct{ *Layout }
+type Writer struct {
+	*Layout
+	// root keeps a link in the folder from leading a write or a removal out of it.
+	root *os.Root
+}
+
+const blobDir = "blobs/sha256"
 
 // View calls read with the layout in a folder, which no [Update] changes meanwhile.
 func View(ctx context.Context, dir string, read func(*Layout) error) error {
@@ -49,7 +55,12 @@ func Update(ctx context.Context, dir string, change func(*Writer) error) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return err
 	}
-	marker, err := os.OpenFile(filepath.Join(dir, markerFile), os.O_RDWR|os.O_CREATE, 0o666)
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	marker, err := root.OpenFile(markerFile, os.O_RDWR|os.O_CREATE, 0o666)
 	if err != nil {
 		return err
 	}
@@ -57,8 +68,8 @@ func Update(ctx context.Context, dir string, change func(*Writer) error) error {
 	if err := filelock.WaitFlock(ctx, marker, syscall.LOCK_EX); err != nil {
 		return err
 	}
-	w := &Writer{Folder(dir)}
-	if err := os.MkdirAll(w.blobDir(), 0o777); err != nil {
+	w := &Writer{Folder(dir), root}
+	if err := root.MkdirAll(blobDir, 0o777); err != nil {
 		return err
 	}
 	if err := w.write("oci-layout", bytes.NewBufferString(`{"imageLayoutVersion":"1.0.0"}`)); err != nil {
@@ -86,8 +97,6 @@ func (l *Layout) isOurs() bool {
 // replaced by the next one with the same value.
 const SlotAnnotation = "dev.gondolin.slot"
 
-func (w *Writer) blobDir() string { return filepath.Join(w.path, "blobs", "sha256") }
-
 // Upload copies a blob into the layout, unless a sound copy is there.
 func (w *Writer) Upload(ctx context.Context, _ string, blob cache.Blob) error {
 	if w.verify(ctx, blob.Digest) == nil {
@@ -113,8 +122,8 @@ func (w *Writer) PutRoot(_ context.Context, data []byte) error {
 
 // write stages a file among the blobs, where prune clears what a crash leaves.
 func (w *Writer) write(name string, content io.Reader) error {
-	staged := filepath.Join(w.blobDir(), filepath.Base(name)+".partial")
-	file, err := os.Create(staged)
+	staged := filepath.Join(blobDir, filepath.Base(name)+".partial")
+	file, err := w.root.Create(staged)
 	if err != nil {
 		return err
 	}
@@ -122,7 +131,7 @@ func (w *Writer) write(name string, content io.Reader) error {
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	return os.Rename(staged, filepath.Join(w.path, name))
+	return w.root.Rename(staged, name)
 }
 
 func (w *Writer) prune(ctx context.Context) error {
@@ -135,16 +144,16 @@ func (w *Writer) prune(ctx context.Context) error {
 	live := map[string]bool{}
 	for _, entry := range index.Manifests {
 		var manifest v1.Manifest
-		data, _ := w.ReadFile("blobs/sha256/" + entry.Digest.Hex)
+		data, _ := w.ReadFile(filepath.Join(blobDir, entry.Digest.Hex))
 		_ = json.Unmarshal(data, &manifest) // a lost manifest keeps nothing
 		for _, part := range append(manifest.Layers, manifest.Config, entry) {
 			live[part.Digest.Hex] = true
 		}
 	}
-	files, err := os.ReadDir(w.blobDir())
+	files, err := fs.ReadDir(w.root.FS(), blobDir)
 	for _, file := range files {
 		if !live[file.Name()] {
-			err = errors.Join(err, os.Remove(filepath.Join(w.blobDir(), file.Name())))
+			err = errors.Join(err, w.root.Remove(filepath.Join(blobDir, file.Name())))
 		}
 	}
 	return err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/storetest"
 	"github.com/gondolin/gondolin/qcow"
 	"github.com/gondolin/gondolin/runtime/internal/qemu"
 )
@@ -200,4 +201,16 @@ func FuzzForgedSnapshot(f *testing.F) {
 			t.Error("the manifest is not the one that is pinned")
 		}
 	})
+}
+
+// The output may lie in a folder that the guest has mounted.
+func TestCopyFollowsNoPlantedLink(t *testing.T) {
+	f := must(Find(t.Context(), newStore(t), writeTemp(t, sample())))
+	defer f.Close()
+	own, dir := writeTemp(t, []byte("mine")), t.TempDir()
+	storetest.Check(t, os.Symlink(own, filepath.Join(dir, ".out.partial")))
+	storetest.WantError(t, f.CopyTo(t.Context(), filepath.Join(dir, "out")), ".out.partial is a symbolic link")
+	if string(must(os.ReadFile(own))) != "mine" {
+		t.Error("the link's target was overwritten")
+	}
 }
