@@ -57,6 +57,13 @@ func (c *console) Write(lines []byte) (int, error) {
 	return len(lines), c.write(lines)
 }
 
+// redirect sends all further lines to a file.
+func (c *console) redirect(out io.Writer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.out, c.terminal = out, false
+}
+
 func (c *console) write(lines []byte) (err error) {
 	switch {
 	case c.bars != nil:

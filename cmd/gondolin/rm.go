@@ -15,6 +15,7 @@ func newRemoveCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rm SANDBOX...",
 		Short: "Remove stopped sandboxes, with their disks and unapplied changes",
+		Long:  "Remove stopped sandboxes, with their disks and unapplied changes. A name must be\ngiven whole.",
 		Args:  cobra.MinimumNArgs(1),
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "stop a running sandbox first")
@@ -28,7 +29,11 @@ func newRemoveCommand(app *app) *cobra.Command {
 }
 
 func removeSandbox(ctx context.Context, app *app, ref string, force bool) error {
-	entry, err := app.findSandbox(ctx, ref)
+	registry, err := app.sandboxes()
+	if err != nil {
+		return err
+	}
+	entry, err := registry.FindWhole(ctx, ref)
 	if err == nil && force {
 		err = stopSandbox(ctx, entry.ID)
 	}

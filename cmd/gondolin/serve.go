@@ -74,7 +74,13 @@ func newServeCommand(app *app) *cobra.Command {
 		Short:  "Serve one sandbox for the command that started this one",
 		Hidden: true,
 		Args:   cobra.NoArgs,
-		RunE:   func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), app) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := serve(cmd.Context(), app)
+			if chosen, ok := errors.AsType[*statusError](err); ok {
+				chosen.usage = false // The flags were another command's.
+			}
+			return err
+		},
 	}
 }
 
@@ -122,16 +128,16 @@ func announce(ctx context.Context, app *app, sandbox *vm.Sandbox) error {
 	if err != nil {
 		return err
 	}
-	log, err := os.OpenFile(entry.LogPath(), os.O_WRONLY|os.O_APPEND, 0)
+	log, err := entry.OpenLog()
 	if err != nil {
 		return err
 	}
-	defer log.Close()
-	if err := unix.Dup2(int(log.Fd()), 2); err != nil {
+	app.console.redirect(log) // A guest can cause warnings, so they share the log's bound.
+	if err := unix.Dup2(log.Fd(), 2); err != nil {
 		return err
 	}
 	if _, err := fmt.Println(sandbox.ID()); err != nil {
 		return err
 	}
-	return unix.Dup2(int(log.Fd()), 1)
+	return unix.Dup2(log.Fd(), 1)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -19,13 +20,19 @@ func newStartCommand(app *app) *cobra.Command {
 
 A sandbox with a --name keeps its disk and its settings when it stops. Starting
 that name again goes on with both; a flag that is given anew replaces the one
-that was remembered. A secret's value is never remembered.`,
+that was remembered, and --forget drops one. A secret's value is never remembered.`,
 		Example: "  gondolin start --name work --image tools\n  gondolin exec --in work -- make test\n  gondolin stop work\n  gondolin start work",
 		Args:    cobra.MaximumNArgs(1),
 	}
 	flags := addSandboxFlags(cmd)
+	forget := cmd.Flags().StringSlice("forget", nil, "drop what the sandbox remembers of a `FLAG`, such as mount-hostfs (repeatable)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
+		for i, name := range *forget {
+			if (*forget)[i] = strings.TrimPrefix(name, "--"); flags.set.Lookup((*forget)[i]) == nil {
+				return usageErrorf("--forget: %q is not a sandbox flag", name)
+			}
+		}
 		if len(args) == 1 {
 			if flags.source.name != "" {
 				return usageErrorf("give either a stopped sandbox or a --name, not both")
@@ -45,6 +52,7 @@ that was remembered. A secret's value is never remembered.`,
 		if err != nil {
 			return err
 		}
+		request.Memo.Flags = flags.given.over(request.Memo.Flags.without(*forget...))
 		id, err := startInBackground(ctx, request)
 		if err != nil {
 			return err

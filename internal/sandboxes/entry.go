@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/gondolin/gondolin/cache"
@@ -13,7 +15,11 @@ const (
 	formatVersion = 1
 	recordFile    = "sandbox.json"
 	lockFile      = "lock"
+	// minIDPrefix keeps a short name from matching some ID by chance.
+	minIDPrefix = 4
 )
+
+var idPattern = regexp.MustCompile(`^[0-9a-f]{12}$`)
 
 // Record is what is stored about a sandbox.
 type Record struct {
@@ -47,7 +53,7 @@ type Entry struct {
 	Record
 	State State
 	Dir   string
-	// Unreadable says why the record is empty, if it is.
+	// Unreadable says why the record holds no more than a name, if so.
 	Unreadable error
 }
 
@@ -68,6 +74,10 @@ func (e Entry) SettingsPath() string { return e.path("settings.json") }
 func (e Entry) LayersDir() string { return e.path("layers") }
 
 func (e Entry) path(name string) string { return filepath.Join(e.Dir, name) }
+
+func (e Entry) idStartsWith(ref string) bool {
+	return len(ref) >= minIDPrefix && strings.HasPrefix(e.ID, ref)
+}
 
 func (e Entry) pinName() string { return "sandbox/" + e.ID }
 

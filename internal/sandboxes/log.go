@@ -17,33 +17,28 @@ const maxLogSize = 4 << 20
 type Log struct {
 	mu   sync.Mutex
 	file *os.File
-	size int64
 }
 
-// OpenLog appends to the sandbox's log.
-func (c *Claim) OpenLog() (*Log, error) {
-	file, err := os.OpenFile(c.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+// OpenLog appends to the sandbox's log, which may be open more than once.
+func (e Entry) OpenLog() (*Log, error) {
+	file, err := os.OpenFile(e.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	log := &Log{file: file}
-	if info, err := file.Stat(); err == nil {
-		log.size = info.Size()
-	}
-	return log, nil
+	return &Log{file: file}, nil
 }
 
 func (l *Log) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.size > maxLogSize && l.file.Truncate(0) == nil {
-		l.size = 0
+	if info, err := l.file.Stat(); err == nil && info.Size() > maxLogSize && l.file.Truncate(0) == nil {
 		_, _ = l.file.WriteString("[the log was full; earlier lines are gone]\n")
 	}
-	n, err := l.file.Write(p)
-	l.size += int64(n)
-	return n, err
+	return l.file.Write(p)
 }
+
+// Fd returns the file's descriptor, for a process's own standard files.
+func (l *Log) Fd() int { return int(l.file.Fd()) }
 
 // Close closes the file.
 func (l *Log) Close() error { return l.file.Close() }

@@ -4,6 +4,7 @@ package sandboxes
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -55,10 +56,20 @@ func (r Registry) Find(ctx context.Context, ref string) (Entry, error) {
 	return find(entries, ref)
 }
 
-// Remove deletes a stopped sandbox with its disk.
+// FindWhole is [Registry.Find] that takes no part of a name. Removing "work" a
+// second time must not remove "worker".
+func (r Registry) FindWhole(ctx context.Context, ref string) (Entry, error) {
+	entries, err := r.List(ctx)
+	if err != nil {
+		return Entry{}, err
+	}
+	return findWhole(entries, ref)
+}
+
+// Remove deletes a stopped sandbox with its disk. ref is as for [Registry.FindWhole].
 func (r Registry) Remove(ctx context.Context, ref string) error {
 	return r.locked(ctx, func(entries []Entry) error {
-		entry, err := find(entries, ref)
+		entry, err := findWhole(entries, ref)
 		if err != nil {
 			return err
 		}
@@ -86,7 +97,7 @@ func (r Registry) locked(ctx context.Context, act func([]Entry) error) error {
 	}
 	var entries []Entry
 	for _, folder := range folders {
-		if !folder.IsDir() {
+		if !folder.IsDir() || !idPattern.MatchString(folder.Name()) { // The rest is not ours to clear.
 			continue
 		}
 		if entry, wanted := r.inspect(folder.Name()); wanted {
@@ -103,22 +114,29 @@ func (r Registry) inspect(id string) (entry Entry, wanted bool) {
 	entry = Entry{Dir: filepath.Join(r.dir, id), State: Starting}
 	err := versioned.Read(entry.path(recordFile), formatVersion, &entry.Record)
 	entry.ID = id
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		entry.Name, entry.Unreadable = nameIn(entry.path(recordFile)), err
+	}
 	if lock, held := filelock.Try(entry.path(lockFile)); held == nil {
 		lock.Close()
 		entry.State, entry.PID = Stopped, 0
 	} else if entry.Socket != "" {
 		entry.State = Running
 	}
-	switch {
-	case entry.State != Stopped:
-		return entry, true
-	case errors.Is(err, fs.ErrNotExist):
-		return entry, false
-	case err != nil:
-		entry.Unreadable = err // It may hold a disk, so it stays until it is removed by hand.
-		return entry, true
+	// An unreadable one may hold a disk, so it stays until it is removed by hand.
+	return entry, entry.State != Stopped || entry.Unreadable != nil || err == nil && entry.worthKeeping()
+}
+
+// nameIn returns the name in a record of any version, so that no second sandbox
+// is made under it.
+func nameIn(path string) string {
+	var record struct {
+		Name string `json:"name"`
 	}
-	return entry, entry.worthKeeping()
+	if text, _ := os.ReadFile(path); json.Unmarshal(text, &record) != nil || CheckName(record.Name) != nil {
+		return ""
+	}
+	return record.Name
 }
 
 func (r Registry) erase(entry Entry) error {
@@ -147,6 +165,14 @@ func removeTree(dir string) error {
 	return os.RemoveAll(dir)
 }
 
+func findWhole(entries []Entry, ref string) (Entry, error) {
+	entry, err := find(entries, ref)
+	if err == nil && entry.Name != ref && !entry.idStartsWith(ref) {
+		return Entry{}, fmt.Errorf("%w: %q; to remove %s, give its whole name", ErrNotFound, ref, entry.Name)
+	}
+	return entry, err
+}
+
 func find(entries []Entry, ref string) (Entry, error) {
 	var matches []Entry
 	var names, labels []string
@@ -154,7 +180,7 @@ func find(entries []Entry, ref string) (Entry, error) {
 		if ref != "" && (entry.Name == ref || entry.ID == ref) {
 			return entry, nil
 		}
-		if ref != "" && (strings.HasPrefix(entry.ID, ref) || strings.HasPrefix(entry.Name, ref)) {
+		if entry.idStartsWith(ref) || ref != "" && strings.HasPrefix(entry.Name, ref) {
 			matches, labels = append(matches, entry), append(labels, entry.Label())
 		}
 		if entry.Name != "" {

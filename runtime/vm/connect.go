@@ -64,7 +64,8 @@ func List(ctx context.Context, home string) ([]Info, error) {
 	return infos, err
 }
 
-// Remove deletes a stopped sandbox with its disk and its unapplied changes.
+// Remove deletes a stopped sandbox with its disk and its unapplied changes. ref
+// is its whole name, its ID or a unique prefix of that.
 func Remove(ctx context.Context, home, ref string) error {
 	return withRegistry(home, func(registry sandboxes.Registry) error { return registry.Remove(ctx, ref) })
 }
@@ -85,6 +86,8 @@ func Connect(ctx context.Context, home, ref string) (sandbox *Sandbox, err error
 				return err
 			case entry.State == sandboxes.Stopped:
 				return fmt.Errorf("%s: %w; start it again with: gondolin start %[1]s", entry.Label(), ErrStopped)
+			case entry.Unreadable != nil:
+				return entry.Unreadable
 			case entry.State == sandboxes.Running:
 				sandbox, err = connectTo(ctx, entry.Socket)
 				if refusals++; err == nil || refusals > int(2*shutdownTimeout/(20*time.Millisecond)) {

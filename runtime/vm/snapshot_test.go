@@ -203,5 +203,5 @@ func TestRootThatNamesAHostFileIsRefused(t *testing.T) {
 	runTool(t, "qemu-img", "create", "-f", "qcow2", "-o", "data_file_raw=on,data_file="+dir+"/private", dir+"/root", "1M")
 	root, _ := os.ReadFile(dir + "/root")
 	forged := variant(t, home, func(store *cache.Store, m *image.Manifest) { m.Rootfs = putAsset(t, store, root) })
-	wantRefusal(t, vm.Config{Home: home, Image: forged}, "the image's root disk", "data file")
+	wantRefusal(t, vm.Config{Home: home, Image: forged}, "the image's root disk", "external file")
 }
