@@ -75,6 +75,9 @@ func putArtifact(ctx context.Context, cfg Config, to target, configType types.Me
 	layers := make([]v1.Descriptor, len(files))
 	err := inParallel(ctx, files, func(ctx context.Context, i int, f file) error {
 		packed, err := compress(ctx, cfg, f)
+		if err == nil { // Refuse what no pull would take.
+			err = fetch.CheckExpansion(packed.Size, f.Size)
+		}
 		if err == nil {
 			err = to.Upload(ctx, f.label("push"), packed)
 		}
@@ -197,6 +200,11 @@ func parseFile(layer v1.Descriptor) (packed cache.Blob, f file, err error) {
 	if digestErr != nil || sizeErr != nil || f.Size < 0 || f.Size > maxFileSize || !isFileName(f.name) {
 		return packed, f, fmt.Errorf("its part %.100q lacks a valid name, digest or size; push it again", f.name)
 	}
-	packed, err = blobOf(layer)
-	return packed, f, err
+	if packed, err = blobOf(layer); err != nil {
+		return packed, f, err
+	}
+	if err := fetch.CheckExpansion(packed.Size, f.Size); err != nil {
+		return packed, f, fmt.Errorf("%s: %w", f.name, err)
+	}
+	return packed, f, nil
 }

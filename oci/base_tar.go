@@ -95,7 +95,7 @@ func unpackFile(ctx context.Context, cfg Config, path string) (file, plain cache
 		defer opened.Close()
 		reported := cfg.Progress.Reader(filepath.Base(path), file.Size, opened)
 		defer reported.Close()
-		plain, err := unpack(ctx, cfg.Store, reported, unpackedLimit(file.Size), cache.Digest{})
+		plain, err := unpack(ctx, cfg.Store, reported, maxLayerSize, cache.Digest{})
 		if err == nil {
 			// It may have been replaced since it was hashed.
 			_, err = cfg.Store.VerifyFile(ctx, path, file.Digest)

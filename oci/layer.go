@@ -15,22 +15,14 @@ import (
 	"github.com/gondolin/gondolin/recipes"
 )
 
-// A layer may always unpack to freeExpansion bytes, and beyond that to
-// maxExpansion times its packed size, up to maxLayerSize.
-const (
-	freeExpansion = 8 * bytesize.GiB
-	maxExpansion  = 200
-	maxLayerSize  = 64 * bytesize.GiB
-)
-
-func unpackedLimit(packed int64) int64 {
-	return min(max(freeExpansion, min(packed, maxLayerSize)*maxExpansion), maxLayerSize)
-}
+// maxLayerSize bounds an unpacked layer, and an unpacked archive of layers.
+const maxLayerSize = 64 * bytesize.GiB
 
 // unpack stores the decompressed bytes of r, which must hash to want unless that
 // is zero. Decompressing, hashing and writing overlap.
 func unpack(ctx context.Context, store *cache.Store, r io.Reader, limit int64, want cache.Digest) (cache.Blob, error) {
-	plain, err := decompress.NewReader(fetch.Cancellable(ctx, r))
+	var expansion fetch.Expansion
+	plain, err := decompress.NewReader(expansion.Packed(fetch.Cancellable(ctx, r)))
 	if err != nil {
 		return cache.Blob{}, explainCut(err)
 	}
@@ -40,7 +32,7 @@ func unpack(ctx context.Context, store *cache.Store, r io.Reader, limit int64, w
 		return cache.Blob{}, err
 	}
 	defer w.Close()
-	if _, err := w.ReadFrom(fetch.Cancellable(ctx, fetch.Limit(plain, limit))); err != nil {
+	if _, err := w.ReadFrom(fetch.Cancellable(ctx, fetch.Limit(expansion.Plain(plain), limit))); err != nil {
 		return cache.Blob{}, explainCut(err)
 	}
 	return w.CommitAs("its content", want)
@@ -54,15 +46,15 @@ func explainCut(err error) error {
 }
 
 // A layerReader lets consume read a layer as its source holds it.
-type layerReader func(ctx context.Context, label string, layer recipes.LockedLayer, consume func(r io.Reader, size int64) error) error
+type layerReader func(ctx context.Context, label string, layer recipes.LockedLayer, consume func(io.Reader) error) error
 
 // fetchLayers unpacks layers into the store, several at a time.
 func fetchLayers(ctx context.Context, store *cache.Store, layers []recipes.LockedLayer, read layerReader) error {
 	return inParallel(ctx, layers, func(ctx context.Context, _ int, layer recipes.LockedLayer) error {
 		label := "layer " + layer.DiffID.Hex()[:12]
 		err := fetchOnce(ctx, store, layer.DiffID, func() error {
-			return read(ctx, label, layer, func(r io.Reader, size int64) error {
-				_, err := unpack(ctx, store, r, unpackedLimit(size), layer.DiffID)
+			return read(ctx, label, layer, func(r io.Reader) error {
+				_, err := unpack(ctx, store, r, maxLayerSize, layer.DiffID)
 				return err
 			})
 		})
@@ -106,7 +98,7 @@ func inParallel[T any](ctx context.Context, items []T, do func(ctx context.Conte
 
 // layersOf reads layers by their digests.
 func layersOf(from source) layerReader {
-	return func(ctx context.Context, label string, layer recipes.LockedLayer, consume func(io.Reader, int64) error) error {
-		return from.Stream(ctx, label, cache.Blob{Digest: layer.Digest, Size: layer.Size}, func(r io.Reader) error { return consume(r, layer.Size) })
+	return func(ctx context.Context, label string, layer recipes.LockedLayer, consume func(io.Reader) error) error {
+		return from.Stream(ctx, label, cache.Blob{Digest: layer.Digest, Size: layer.Size}, consume)
 	}
 }

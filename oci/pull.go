@@ -12,15 +12,11 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/imagefiles"
 	"github.com/gondolin/gondolin/oci/internal/registry"
 )
 
-// maxImageFiles bounds the files of a pulled image, and maxDocumentSize those
-// that are read into memory.
-const (
-	maxImageFiles   = 32
-	maxDocumentSize = 64 << 20
-)
+const maxImageFiles = 32
 
 // Pull brings what [Push] published into the store, fetching only the files that
 // it lacks. Every file is verified, and the image has the ID that it had when it
@@ -104,10 +100,15 @@ func getImage(ctx context.Context, cfg Config, from source, m *manifest, origin 
 	if arch := draft.Manifest.Arch; cfg.Arch != "" && arch != cfg.Arch {
 		return Artifact{}, fmt.Errorf("it has no image for %s, only for %s; choose that with --arch", cfg.Arch, arch)
 	}
-	if len(m.Layers) > maxImageFiles {
-		return Artifact{}, fmt.Errorf("it has %d parts, more than the limit of %d", len(m.Layers), maxImageFiles)
-	}
 	files := make([]file, len(m.Layers))
+	for i, layer := range m.Layers {
+		if _, files[i], err = parseFile(layer); err != nil {
+			return Artifact{}, err
+		}
+	}
+	if err := checkImageFiles(draft, files); err != nil {
+		return Artifact{}, err
+	}
 	err = inParallel(ctx, m.Layers, func(ctx context.Context, i int, layer v1.Descriptor) (err error) {
 		files[i], err = getFile(ctx, cfg, from, layer)
 		return err
@@ -115,23 +116,41 @@ func getImage(ctx context.Context, cfg Config, from source, m *manifest, origin 
 	if err != nil {
 		return Artifact{}, err
 	}
-	for _, asset := range assetsOf(draft) {
-		i := slices.IndexFunc(files, func(f file) bool { return f.name == asset.name && f.Digest == asset.Digest })
-		if i < 0 {
-			return Artifact{}, fmt.Errorf("it lacks the %s that its manifest names, %s; push it again", asset.name, asset.Digest)
-		}
-		files = slices.Delete(files, i, i+1)
-	}
 	pulled := Artifact{Attachments: map[string]cache.Blob{}}
 	for _, f := range files {
-		if field := documentsOf(draft)[f.name]; field == nil {
-			pulled.Attachments[f.name] = f.Blob
-		} else if f.Size > maxDocumentSize {
-			return Artifact{}, fmt.Errorf("its %s is larger than the limit of %d bytes", f.name, maxDocumentSize)
-		} else if *field, err = f.Bytes(); err != nil {
-			return Artifact{}, err
+		pulled.Attachments[f.name] = f.Blob
+	}
+	for _, asset := range imagefiles.Assets(draft) {
+		delete(pulled.Attachments, asset.Name)
+	}
+	for _, document := range imagefiles.Documents(draft) {
+		if blob, ok := pulled.Attachments[document.Name]; ok {
+			if *document.Data, err = readDocument(blob); err != nil {
+				return Artifact{}, fmt.Errorf("its %s: %w", document.Name, err)
+			}
+			delete(pulled.Attachments, document.Name)
 		}
 	}
 	pulled.Image, err = image.Save(ctx, cfg.Store, draft)
 	return pulled, err
+}
+
+// checkImageFiles judges an image's files before any of them moves.
+func checkImageFiles(img *image.Image, files []file) error {
+	if len(files) > maxImageFiles {
+		return fmt.Errorf("it has %d parts, more than the limit of %d", len(files), maxImageFiles)
+	}
+	for _, asset := range imagefiles.Assets(img) {
+		if !slices.ContainsFunc(files, func(f file) bool { return f.name == asset.Name && image.AssetOf(f.Blob) == asset.Asset }) {
+			return fmt.Errorf("it lacks the %s that its manifest names, %s; push it again", asset.Name, asset.Digest)
+		}
+	}
+	return nil
+}
+
+func readDocument(blob cache.Blob) ([]byte, error) {
+	if blob.Size > imagefiles.MaxDocumentSize {
+		return nil, fmt.Errorf("it is larger than the limit of %d bytes", imagefiles.MaxDocumentSize)
+	}
+	return blob.Bytes()
 }

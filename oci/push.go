@@ -11,6 +11,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/imagefiles"
 	"github.com/gondolin/gondolin/oci/internal/registry"
 )
 
@@ -19,20 +20,6 @@ type Artifact struct {
 	Image *image.Image
 	// Attachments are further files by name, such as a snapshot of the image.
 	Attachments map[string]cache.Blob
-}
-
-// documentsOf returns an image's documents by their names in an artifact.
-func documentsOf(img *image.Image) map[string]*[]byte {
-	return map[string]*[]byte{"sbom.spdx.json": &img.SBOM, "recipe.json": &img.Recipe, "lock.json": &img.Lock}
-}
-
-// assetsOf returns an image's assets under their names in an artifact.
-func assetsOf(img *image.Image) []file {
-	m := img.Manifest
-	asset := func(name string, a image.Asset, path string) file {
-		return file{name, cache.Blob{Digest: a.Digest, Size: a.Size, Path: path}}
-	}
-	return []file{asset("kernel", m.Kernel, img.Kernel), asset("initramfs", m.Initramfs, img.Initramfs), asset("rootfs."+string(m.Disk.Format), m.Rootfs, img.Rootfs)}
 }
 
 // IsRegistryRef reports whether ref is a reference that names its registry, as
@@ -74,16 +61,19 @@ func Push(ctx context.Context, cfg Config, ref string, artifacts ...Artifact) (p
 
 func putImage(ctx context.Context, cfg Config, to target, artifact Artifact) (v1.Descriptor, error) {
 	img := artifact.Image
-	files := assetsOf(img)
+	var files []file
+	for _, asset := range imagefiles.Assets(img) {
+		files = append(files, file{asset.Name, cache.Blob{Digest: asset.Digest, Size: asset.Size, Path: *asset.Path}})
+	}
 	extras := map[string]cache.Blob{}
 	maps.Copy(extras, artifact.Attachments)
-	for name, data := range documentsOf(img) {
-		if *data != nil {
-			blob, err := cfg.Store.PutBytes(*data)
+	for _, document := range imagefiles.Documents(img) {
+		if *document.Data != nil {
+			blob, err := cfg.Store.PutBytes(*document.Data)
 			if err != nil {
 				return v1.Descriptor{}, err
 			}
-			extras[name] = blob
+			extras[document.Name] = blob
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(extras)) {
@@ -91,6 +81,9 @@ func putImage(ctx context.Context, cfg Config, to target, artifact Artifact) (v1
 			return v1.Descriptor{}, fmt.Errorf("an attachment cannot be called %q", name)
 		}
 		files = append(files, file{name, extras[name]})
+	}
+	if err := checkImageFiles(img, files); err != nil {
+		return v1.Descriptor{}, err
 	}
 	entry, err := putArtifact(ctx, cfg, to, imageConfigType, img.ManifestJSON, files)
 	entry.Platform = &v1.Platform{OS: "linux", Architecture: img.Manifest.Arch.GoName()}

@@ -9,8 +9,8 @@ import (
 	"github.com/gondolin/gondolin/internal/versioned"
 )
 
-// ManifestVersion is the newest manifest format that this release knows.
-const ManifestVersion = 1
+// manifestVersion is the newest manifest format that this release knows.
+const manifestVersion = 1
 
 const maxManifestSize = 1 << 20
 
@@ -69,15 +69,11 @@ const (
 	FormatRaw   DiskFormat = "raw"
 )
 
-// ErrForeignFolder is matched by the error for an asset folder of the TypeScript
-// Gondolin, which must be imported before it can boot.
-var ErrForeignFolder = errors.New("it is an asset folder of the TypeScript Gondolin; run `gondolin image import` on it")
-
 // Encode returns the bytes of manifest.json, whose digest is the image's ID. A
 // zero Version, Disk.Mode or Disk.Format takes its default.
 func (m Manifest) Encode() ([]byte, error) {
 	if m.Version == 0 {
-		m.Version = ManifestVersion
+		m.Version = manifestVersion
 	}
 	if m.Disk.Mode == "" {
 		m.Disk.Mode = DiskCOW
@@ -101,11 +97,11 @@ func ParseManifest(data []byte) (Manifest, error) {
 		Manifest
 		BuildID string `json:"buildId"`
 	}
-	if err := versioned.Decode("the image manifest", data, ManifestVersion, &parsed); err != nil {
+	if err := versioned.Decode("the image manifest", data, manifestVersion, &parsed); err != nil {
 		return Manifest{}, err
 	}
 	if parsed.BuildID != "" {
-		return Manifest{}, ErrForeignFolder
+		return Manifest{}, errors.New("it is an asset folder of the TypeScript Gondolin; run `gondolin image import` on it")
 	}
 	return parsed.Manifest, parsed.validate()
 }

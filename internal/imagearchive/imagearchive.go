@@ -16,12 +16,13 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/fetch"
+	"github.com/gondolin/gondolin/internal/imagefiles"
 )
 
 const (
 	formatVersion = 1
 	indexName     = "gondolin-image.json"
-	manifestName  = "manifest.json"
 )
 
 type index struct {
@@ -32,39 +33,15 @@ type index struct {
 	Documents map[string]cache.Digest `json:"documents,omitempty"`
 }
 
-type document struct {
-	name string
-	data *[]byte
-}
-
-func documents(img *image.Image) []document {
-	return []document{{"sbom.spdx.json", &img.SBOM}, {"recipe.json", &img.Recipe}, {"lock.json", &img.Lock}}
-}
-
-type asset struct {
-	image.Asset
-	name string
-	path *string
-}
-
-func assets(img *image.Image) []asset {
-	m := img.Manifest
-	return []asset{
-		{m.Kernel, "kernel", &img.Kernel},
-		{m.Initramfs, "initramfs", &img.Initramfs},
-		{m.Rootfs, "rootfs." + string(m.Disk.Format), &img.Rootfs},
-	}
-}
-
 // Write writes img as an archive. The tag, which may be empty, is what the image
 // will be called where it is imported.
 func Write(ctx context.Context, w io.Writer, img *image.Image, tag string) error {
 	contents := index{Version: formatVersion, ID: img.ID, Tag: tag, Aliases: img.Aliases, Documents: map[string]cache.Digest{}}
 	var encoded []byte
-	small := []document{{indexName, &encoded}, {manifestName, &img.ManifestJSON}}
-	for _, d := range documents(img) {
-		if *d.data != nil {
-			contents.Documents[d.name], small = cache.DigestOf(*d.data), append(small, d)
+	small := []imagefiles.Document{{Name: indexName, Data: &encoded}, {Name: imagefiles.Manifest, Data: &img.ManifestJSON}}
+	for _, d := range imagefiles.Documents(img) {
+		if *d.Data != nil {
+			contents.Documents[d.Name], small = cache.DigestOf(*d.Data), append(small, d)
 		}
 	}
 	encoded, err := json.Marshal(contents)
@@ -73,12 +50,12 @@ func Write(ctx context.Context, w io.Writer, img *image.Image, tag string) error
 	}
 	archive := tar.NewWriter(w)
 	for _, d := range small {
-		if err := AddMember(ctx, archive, d.name, int64(len(*d.data)), bytes.NewReader(*d.data)); err != nil {
+		if err := AddMember(ctx, archive, d.Name, int64(len(*d.Data)), bytes.NewReader(*d.Data)); err != nil {
 			return err
 		}
 	}
-	for _, a := range assets(img) {
-		if err := AddFile(ctx, archive, a.name, a.Size, *a.path); err != nil {
+	for _, a := range imagefiles.Assets(img) {
+		if err := AddFile(ctx, archive, a.Name, a.Size, *a.Path); err != nil {
 			return err
 		}
 	}
@@ -97,12 +74,9 @@ func AddFile(ctx context.Context, archive *tar.Writer, name string, size int64, 
 
 // AddMember adds a regular file whose header says nothing of this host or day.
 func AddMember(ctx context.Context, archive *tar.Writer, name string, size int64, content io.Reader) error {
-	const stride = 16 << 20 // between looks at ctx
-	err := archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o644, ModTime: time.Unix(0, 0)})
-	for ; err == nil && size > 0; size -= stride {
-		if err = context.Cause(ctx); err == nil {
-			_, err = io.CopyN(archive, content, min(size, stride))
-		}
+	if err := archive.WriteHeader(&tar.Header{Name: name, Size: size, Mode: 0o644, ModTime: time.Unix(0, 0)}); err != nil {
+		return err
 	}
+	_, err := io.CopyN(archive, fetch.Cancellable(ctx, content), size)
 	return err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/storetest"
 	"github.com/gondolin/gondolin/internal/disktest"
 )
 
@@ -66,4 +67,14 @@ func FuzzRead(f *testing.F) {
 			t.Errorf("image %s has another manifest", img.ID)
 		}
 	})
+}
+
+func TestAliasMustBeABuildID(t *testing.T) {
+	store := storetest.Open(t, t.TempDir())
+	img := storetest.Image(t, store, image.AMD64, "root")
+	img.Aliases = []string{"alpine-base"}
+	var archive bytes.Buffer
+	storetest.Check(t, Write(t.Context(), &archive, img, ""))
+	_, _, err := Read(t.Context(), store, &archive)
+	storetest.WantError(t, err, `"alpine-base", which is no build ID`)
 }

@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/google/uuid"
+
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/imagefiles"
 	"github.com/gondolin/gondolin/internal/versioned"
 )
-
-const maxDocumentSize = 64 << 20
 
 // ErrNotArchive reports a file that does not begin as an image archive does.
 var ErrNotArchive = errors.New("not an archive made by `gondolin image export`; " +
@@ -42,7 +43,7 @@ type reader struct{ *tar.Reader }
 
 func (r reader) index() (contents index, err error) {
 	header, err := r.Next()
-	if err != nil || header.Name != indexName || header.Size > maxDocumentSize {
+	if err != nil || header.Name != indexName || header.Size > imagefiles.MaxDocumentSize {
 		return contents, ErrNotArchive
 	}
 	data, err := io.ReadAll(r)
@@ -53,22 +54,28 @@ func (r reader) index() (contents index, err error) {
 }
 
 func (r reader) image(ctx context.Context, store *cache.Store, contents index) (_ *image.Image, err error) {
+	for _, alias := range contents.Aliases {
+		// Any other alias could stand in, unseen, for a name that the user runs.
+		if id, err := uuid.Parse(alias); err != nil || id.String() != alias {
+			return nil, fmt.Errorf("the archive gives the alias %.100q, which is no build ID; export it again", alias)
+		}
+	}
 	img := &image.Image{ID: contents.ID, Aliases: contents.Aliases}
-	if img.ManifestJSON, err = r.document(manifestName, contents.ID); err != nil {
+	if img.ManifestJSON, err = r.document(imagefiles.Manifest, contents.ID); err != nil {
 		return nil, err
 	}
 	if img.Manifest, err = image.ParseManifest(img.ManifestJSON); err != nil {
 		return nil, err
 	}
-	for _, d := range documents(img) {
-		if digest, listed := contents.Documents[d.name]; listed {
-			if *d.data, err = r.document(d.name, digest); err != nil {
+	for _, d := range imagefiles.Documents(img) {
+		if digest, listed := contents.Documents[d.Name]; listed {
+			if *d.Data, err = r.document(d.Name, digest); err != nil {
 				return nil, err
 			}
 		}
 	}
-	for _, a := range assets(img) {
-		if err := r.expect(a.name, a.Size); err != nil {
+	for _, a := range imagefiles.Assets(img) {
+		if err := r.expect(a.Name, a.Size); err != nil {
 			return nil, err
 		}
 		blob, err := store.Put(ctx, r)
@@ -76,9 +83,9 @@ func (r reader) image(ctx context.Context, store *cache.Store, contents index) (
 			return nil, err
 		}
 		if blob.Digest != a.Digest {
-			return nil, &cache.MismatchError{Name: a.name, Want: a.Digest, Got: blob.Digest}
+			return nil, &cache.MismatchError{Name: a.Name, Want: a.Digest, Got: blob.Digest}
 		}
-		*a.path = blob.Path
+		*a.Path = blob.Path
 	}
 	return img, nil
 }
@@ -98,7 +105,7 @@ func (r reader) expect(name string, maxSize int64) error {
 }
 
 func (r reader) document(name string, want cache.Digest) ([]byte, error) {
-	if err := r.expect(name, maxDocumentSize); err != nil {
+	if err := r.expect(name, imagefiles.MaxDocumentSize); err != nil {
 		return nil, err
 	}
 	data, err := io.ReadAll(r)

@@ -14,6 +14,7 @@ import (
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/decompress"
+	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/internal/imagearchive"
 	"github.com/gondolin/gondolin/internal/rootdisk"
 	"github.com/gondolin/gondolin/recipes"
@@ -84,12 +85,13 @@ func Stream(ctx context.Context, cfg Config, r io.Reader) (Imported, error) {
 	if cfg.Kernel.Source != "" {
 		return Imported{}, errOwnKernel
 	}
-	plain, err := decompress.NewReader(r)
+	var expansion fetch.Expansion
+	plain, err := decompress.NewReader(expansion.Packed(r))
 	if err != nil {
 		return Imported{}, err
 	}
 	defer plain.Close()
-	img, tag, err := imagearchive.Read(ctx, cfg.Store, plain)
+	img, tag, err := imagearchive.Read(ctx, cfg.Store, expansion.Plain(plain))
 	if err != nil {
 		return Imported{}, err
 	}

@@ -31,7 +31,7 @@ func (l *Layout) Stream(ctx context.Context, label string, blob cache.Blob, cons
 	// Hashing on the side keeps it off the goroutine that decompresses.
 	verified := make(chan error, 1)
 	go func() { verified <- l.verify(ctx, blob.Digest) }()
-	err := l.StreamFile(label, blobName(blob.Digest), func(r io.Reader, _ int64) error { return consume(r) })
+	err := l.StreamFile(label, blobName(blob.Digest), consume)
 	if verifyErr := <-verified; verifyErr != nil {
 		return verifyErr
 	}
@@ -39,7 +39,7 @@ func (l *Layout) Stream(ctx context.Context, label string, blob cache.Blob, cons
 }
 
 // StreamUnverified is [Layout.Stream] for a caller that hashes the same bytes.
-func (l *Layout) StreamUnverified(label string, digest cache.Digest, consume func(r io.Reader, size int64) error) error {
+func (l *Layout) StreamUnverified(label string, digest cache.Digest, consume func(io.Reader) error) error {
 	return l.StreamFile(label, blobName(digest), consume)
 }
 

@@ -132,10 +132,10 @@ func (l *Layout) ReadFile(name string) (data []byte, err error) {
 }
 
 // StreamFile lets consume read one of the layout's files, unverified.
-func (l *Layout) StreamFile(label, name string, consume func(r io.Reader, size int64) error) error {
+func (l *Layout) StreamFile(label, name string, consume func(io.Reader) error) error {
 	return l.with(name, func(content *io.SectionReader) error {
 		reported := l.Progress.Reader(label, content.Size(), content)
 		defer reported.Close()
-		return consume(reported, content.Size())
+		return consume(reported)
 	})
 }
