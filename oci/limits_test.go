@@ -32,11 +32,11 @@ func TestOversizedArtifactIsRefusedBeforeAnyFileMoves(t *testing.T) {
 		return func(m *v1.Manifest) { m.Layers[3].Annotations["dev.gondolin.file.size"] = fmt.Sprint(bytes) }
 	}
 	for want, forge := range map[string]func(*v1.Manifest){
-		"200 times the packed size": size(9 << 30),
+		"200 times the packed size":  size(9 << 30),
 		"valid name, digest or size": size(2 << 40),
-		"limit of 32":               func(m *v1.Manifest) { m.Layers = slices.Repeat(m.Layers, 6) },
-		"limit of 4194304 bytes":    func(m *v1.Manifest) { m.Annotations = map[string]string{"a": strings.Repeat("a", 4<<20)} },
-		"limit of 16777216 bytes":   func(m *v1.Manifest) { m.Config.Size = 17 << 20 },
+		"limit of 32":                func(m *v1.Manifest) { m.Layers = slices.Repeat(m.Layers, 6) },
+		"limit of 4194304 bytes":     func(m *v1.Manifest) { m.Annotations = map[string]string{"a": strings.Repeat("a", 4<<20)} },
+		"limit of 16777216 bytes":    func(m *v1.Manifest) { m.Config.Size = 17 << 20 },
 	} {
 		m := Must(v1.ParseManifest(bytes.NewReader(sound)))
 		forge(m)

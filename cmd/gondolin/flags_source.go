@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/sandboxes"
+	"github.com/gondolin/gondolin/runtime/snapshot"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
 
@@ -37,7 +39,7 @@ func (f *sourceFlags) define(flags *pflag.FlagSet) {
 
 func (f *sourceFlags) configure(ctx context.Context, app *app, l *launch) (err error) {
 	config := &l.config
-	config.Resume, config.ResumeOptions, config.Cold = locateSnapshot(f.resume), f.resumeOptions, f.cold
+	config.Resume, config.ResumeOptions, config.Cold = app.locateSnapshot(ctx, f.resume), f.resumeOptions, f.cold
 	if f.arch != "" {
 		if config.Arch, err = image.ParseArch(f.arch); err != nil {
 			return usageErrorf("--arch: %w", err)
@@ -82,13 +84,24 @@ func (a *app) sandboxImage(ctx context.Context, ref string, arch image.Arch) (st
 	return img.ID.String(), nil
 }
 
-// locateSnapshot also looks among the TypeScript Gondolin's checkpoints.
-func locateSnapshot(ref string) string {
+// locateSnapshot also looks among the TypeScript Gondolin's checkpoints, for a
+// ref that names no snapshot of ours.
+func (a *app) locateSnapshot(ctx context.Context, ref string) string {
 	if dir := os.Getenv("GONDOLIN_CHECKPOINT_DIR"); dir != "" && ref != "" && filepath.IsLocal(ref) {
 		path := filepath.Join(dir, ref+".qcow2")
-		if _, err := os.Stat(path); err == nil {
+		if _, err := os.Stat(path); err == nil && !a.hasSnapshot(ctx, ref) {
 			return path
 		}
 	}
 	return ref
+}
+
+func (a *app) hasSnapshot(ctx context.Context, ref string) bool {
+	store, err := a.store()
+	if err == nil {
+		_, err = snapshot.Inspect(ctx, store, ref)
+	}
+	// A folder of that name is no reason to pass over the checkpoint.
+	info, _ := os.Stat(ref)
+	return err == nil || !errors.Is(err, snapshot.ErrNotFound) && (info == nil || !info.IsDir())
 }

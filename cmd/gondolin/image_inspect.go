@@ -3,9 +3,11 @@ package main
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/bytesize"
@@ -66,6 +68,9 @@ func printDocument(w io.Writer, img *image.Image, name string) error {
 	}
 	if data == nil {
 		return fmt.Errorf("image %s came without a %s", image.ShortID(img.ID), name)
+	}
+	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		data = []byte(wire.Printable(string(data))) // a pulled image's text is a stranger's
 	}
 	_, err := w.Write(data)
 	return err

@@ -171,3 +171,31 @@ func TestKillDuringSnapshotLeavesAWholeOneOrNone(t *testing.T) {
 		t.Errorf("left %v and %q", entries, leftovers(u.home))
 	}
 }
+
+func TestFullDiskLosesNoSnapshot(t *testing.T) {
+	u, small := newShellUser(t), t.TempDir()
+	u.run("exec", "--", "true") // The saved boot cannot be made from another file system.
+	shell := []string{"unshare", "--map-root-user", "--mount", "sh", "-ec"}
+	confine, want := `mount -t tmpfs -o size=24m small $0; cp -a $GONDOLIN_HOME/. $0; GONDOLIN_HOME=$0; gondolin image verify lite`, "gondolin cache gc"
+	if exec.Command(shell[0], append(shell[1:], "mount -t tmpfs small $0", small)...).Run() != nil {
+		// Where no small file system can be had, a limit on files' size fails writes too.
+		shell, confine, want = shell[3:], "ulimit -f 49152", "file too large"
+	}
+	cmd := exec.Command(shell[0], append(shell[1:], confine+`
+		trap 'gondolin rm --force s' EXIT
+		gondolin exec --name s -- sh -c 'echo kept >/root/note'
+		gondolin snapshot s --keep --name earlier
+		gondolin snapshot s --bundle --name later || echo "status $?"
+		gondolin exec --in s -- sh -c 'echo still running; echo more >>/root/note; sync'
+		gondolin cache verify
+		echo "listed $(gondolin snapshot ls | grep -c ' disk')"
+		echo "left $(find $GONDOLIN_HOME/store/tmp -type f | wc -l | tr -d ' ')"
+		gondolin exec --resume earlier -- cat /root/note`, small)...)
+	cmd.Env = append(os.Environ(), u.env...)
+	out, err := cmd.CombinedOutput()
+	for _, text := range []string{want, "status 1\nstill running\n", "listed 1\nleft 0\nkept\n"} {
+		if err != nil || !bytes.Contains(out, []byte(text)) {
+			t.Fatalf("want %q, got %v with:\n%s", text, err, out)
+		}
+	}
+}

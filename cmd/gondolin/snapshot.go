@@ -36,21 +36,12 @@ If the snapshot fails, the sandbox goes on running.`,
 	cmd.Flags().BoolVar(&options.WithMemory, "with-memory", false, "save the running processes too")
 	keep := cmd.Flags().Bool("keep", false, "leave the sandbox running")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		sandbox, err := openForSnapshot(ctx, app, args[0], options)
-		if err != nil {
-			return err
+		id, err := saveSandbox(cmd.Context(), app, args[0], options, *keep)
+		if !id.IsZero() {
+			_, printErr := fmt.Fprintln(cmd.OutOrStdout(), id)
+			err = errors.Join(err, printErr)
 		}
-		defer sandbox.Close()
-		id, err := takeSnapshot(ctx, app, sandbox, options)
-		if err != nil {
-			return err
-		}
-		if !*keep {
-			err = sandbox.Stop(ctx)
-		}
-		_, printErr := fmt.Fprintln(cmd.OutOrStdout(), id)
-		return errors.Join(err, printErr)
+		return err
 	}
 	for _, constructor := range snapshotCommands {
 		cmd.AddCommand(constructor(app))
@@ -58,20 +49,50 @@ If the snapshot fails, the sandbox goes on running.`,
 	return cmd
 }
 
-// openForSnapshot starts a stopped sandbox for the moment, with no network and no
-// mount, so that its file system's journal is replayed.
-func openForSnapshot(ctx context.Context, app *app, ref string, options vm.SnapshotOptions) (*vm.Sandbox, error) {
-	entry, err := app.findSandbox(ctx, ref)
-	if err != nil || entry.State != sandboxes.Stopped || entry.Name == "" || options.WithMemory {
-		return vm.Connect(ctx, "", ref)
+// saveSandbox returns the snapshot's ID even if the sandbox then fails to stop.
+func saveSandbox(ctx context.Context, app *app, ref string, options vm.SnapshotOptions, keep bool) (cache.Digest, error) {
+	if err := sandboxes.CheckName(options.Name); options.Name != "" && err != nil {
+		return cache.Digest{}, usageErrorf("--name: %w", err)
 	}
-	return vm.Start(ctx, vm.Config{Name: entry.Name, Accel: defaultAccel(), Logger: app.log})
+	if entry, err := app.findSandbox(ctx, ref); err == nil && entry.State == sandboxes.Stopped && entry.Name != "" {
+		id, err := vm.SnapshotStopped(ctx, "", entry.Name, options)
+		if err == nil {
+			warnOfMounts(app, entry.Name, rememberedMounts(entry))
+		}
+		return id, err
+	}
+	sandbox, err := vm.Connect(ctx, "", ref)
+	if err != nil {
+		return cache.Digest{}, err
+	}
+	defer sandbox.Close()
+	id, err := takeSnapshot(ctx, app, sandbox, options)
+	if err == nil && !keep {
+		err = sandbox.Stop(ctx)
+	}
+	return id, err
+}
+
+func rememberedMounts(entry sandboxes.Entry) (mounts []string) {
+	remembered, _ := recall(entry) // Without its settings there are none to name.
+	for _, one := range remembered.Flags {
+		if strings.HasPrefix(one.Flag, "mount-") {
+			mounts = append(mounts, one.Value)
+		}
+	}
+	return mounts
+}
+
+func warnOfMounts(app *app, sandbox string, mounts []string) {
+	if len(mounts) > 0 {
+		app.log.Warn(fmt.Sprintf("the snapshot of %s leaves out its mounts: %s", sandbox, strings.Join(mounts, ", ")))
+	}
 }
 
 func takeSnapshot(ctx context.Context, app *app, sandbox *vm.Sandbox, options vm.SnapshotOptions) (cache.Digest, error) {
 	id, err := sandbox.Snapshot(ctx, options)
-	if mounts := sandbox.Mounts(); err == nil && len(mounts) > 0 {
-		app.log.Warn(fmt.Sprintf("the snapshot of %s leaves out its mounts: %s", cmp.Or(sandbox.Name(), sandbox.ID()), strings.Join(mounts, ", ")))
+	if err == nil {
+		warnOfMounts(app, cmp.Or(sandbox.Name(), sandbox.ID()), sandbox.Mounts())
 	}
 	return id, err
 }

@@ -38,7 +38,7 @@ prints the flags that it would need.`,
 	flags.BoolVar(&options.Offline, "offline", false, "use only what the store and granted files hold")
 	options.addFlags(flags)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, ref := cmd.Context(), locateSnapshot(args[0])
+		ctx, ref := cmd.Context(), app.locateSnapshot(cmd.Context(), args[0])
 		store, err := app.store()
 		if err != nil {
 			return err

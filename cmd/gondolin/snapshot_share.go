@@ -31,11 +31,12 @@ its digest. Whoever can pull it can read all that the sandbox wrote.`,
 			if err != nil {
 				return err
 			}
-			info, err := snapshot.Inspect(ctx, store, args[0])
+			saved := app.locateSnapshot(ctx, args[0])
+			info, err := snapshot.Inspect(ctx, store, saved)
 			if err != nil {
 				return err
 			}
-			img, err := snapshot.Image(ctx, store, args[0])
+			img, err := snapshot.Image(ctx, store, saved)
 			if err != nil {
 				return err
 			}
@@ -69,6 +70,9 @@ func newSnapshotPullCommand(app *app) *cobra.Command {
 		file, ok := pulled.Attachments[snapshotAttachment]
 		if !ok {
 			return fmt.Errorf("%s is an image, not a snapshot; use `gondolin image pull`", args[0])
+		}
+		if info, err := snapshot.Inspect(cmd.Context(), cfg.Store, file.Path); err == nil && info.Image != pulled.Image.ID {
+			return fmt.Errorf("%s holds the image %s, but its snapshot pins %s; push it again", args[0], pulled.Image.ID, info.Image)
 		}
 		info, err := snapshot.Add(cmd.Context(), cfg.Store, file.Path, *name)
 		if err != nil {

@@ -35,7 +35,12 @@ func newSnapshotListCommand(app *app) *cobra.Command {
 		}
 		table := newTable("ID", "NAME", "HOLDS", "SIZE", "IMAGE", "CREATED")
 		for _, info := range infos {
-			table.row(image.ShortID(info.ID), cmp.Or(strings.Join(info.Names, ","), "-"), snapshotContents(info),
+			names := cmp.Or(strings.Join(info.Names, ","), "-")
+			if info.Damage != "" {
+				table.row(image.ShortID(info.ID), names, "damaged", "-", "-", "-")
+				continue
+			}
+			table.row(image.ShortID(info.ID), names, snapshotContents(info),
 				bytesize.Format(info.Size), image.ShortID(info.Image), info.Created.Local().Format(time.DateTime))
 		}
 		return table.print(cmd.OutOrStdout())
@@ -44,9 +49,6 @@ func newSnapshotListCommand(app *app) *cobra.Command {
 }
 
 func snapshotContents(info snapshot.Info) string {
-	if info.Damage != "" {
-		return "damaged"
-	}
 	contents := "disk"
 	if info.Memory != nil {
 		contents += ",memory"
@@ -65,7 +67,7 @@ func newSnapshotInspectCommand(app *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		info, err := snapshot.Inspect(cmd.Context(), store, locateSnapshot(args[0]))
+		info, err := snapshot.Inspect(cmd.Context(), store, app.locateSnapshot(cmd.Context(), args[0]))
 		if err != nil {
 			return err
 		}

@@ -108,7 +108,7 @@ func (f *sandboxFlags) checkAgainst(ctx context.Context, app *app, entry sandbox
 		}
 	}
 	switch source := f.source; {
-	case source.resume != "" && source.resume != entry.Source:
+	case source.resume != "" && app.locateSnapshot(ctx, source.resume) != entry.Source:
 		return differs("--resume " + source.resume)
 	case source.resume == "" && source.image != "" && source.image != entry.Source:
 		img, err := app.image(ctx, source.image, "")

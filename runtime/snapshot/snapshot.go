@@ -66,11 +66,13 @@ func List(ctx context.Context, store *cache.Store) ([]Info, error) {
 	}
 	infos := []Info{}
 	for _, listed := range all {
-		info, err := Inspect(ctx, store, listed.ID.String())
+		f, err := listed.Open(ctx, store)
 		if err != nil {
-			info = Info{ID: listed.ID, Names: append([]string{}, listed.Names...), Damage: err.Error()}
+			infos = append(infos, Info{ID: listed.ID, Names: append([]string{}, listed.Names...), Damage: wire.Printable(err.Error())})
+			continue
 		}
-		infos = append(infos, info)
+		infos = append(infos, describe(f, listed))
+		f.Close()
 	}
 	slices.SortFunc(infos, func(a, b Info) int { return b.Created.Compare(a.Created) })
 	return infos, context.Cause(ctx)
@@ -88,6 +90,11 @@ func Add(ctx context.Context, store *cache.Store, ref, name string) (Info, error
 		return Info{}, err
 	}
 	return use(ctx, store, ref, func(f *snapfile.File) error {
+		if f.Bundled {
+			if _, err := f.Assets(ctx, store, ref, nil); err != nil {
+				return err
+			}
+		}
 		if err := f.Store(ctx, store); err != nil {
 			return err
 		}
@@ -140,6 +147,10 @@ func use(ctx context.Context, store *cache.Store, ref string, act func(*snapfile
 		return Info{}, err
 	}
 	listed, _ := snapfile.Lookup(store, f.Blob.Digest.String()) // A file need not be listed.
+	return describe(f, listed), nil
+}
+
+func describe(f *snapfile.File, listed snapfile.Listed) Info {
 	info := Info{
 		ID: f.Blob.Digest, Names: append([]string{}, listed.Names...), Created: f.Created,
 		Path: f.Blob.Path, Size: f.Blob.Size, DiskSize: f.DiskSize(),
@@ -149,5 +160,5 @@ func use(ctx context.Context, store *cache.Store, ref string, act func(*snapfile
 	if m := f.Memory; m != nil {
 		info.Memory = &Memory{Size: m.Memory, CPUs: m.CPUs, CPU: wire.Printable(m.CPU), Accel: wire.Printable(string(m.Accel)), QEMU: wire.Printable(m.QEMU)}
 	}
-	return info, nil
+	return info
 }

@@ -52,6 +52,26 @@ func (s *Sandbox) Snapshot(ctx context.Context, options SnapshotOptions) (id cac
 	return id, nil
 }
 
+// SnapshotStopped is [Sandbox.Snapshot] for the disk of a stopped sandbox of that
+// name. It starts no guest and leaves the disk as it is, so after a crash the
+// journal is replayed by whatever resumes the snapshot.
+func SnapshotStopped(ctx context.Context, home, name string, options SnapshotOptions) (id cache.Digest, err error) {
+	if options.WithMemory || options.Temporary {
+		return id, fmt.Errorf("%s: %w, so only its disk can be saved; start it, or leave out --with-memory", name, ErrStopped)
+	}
+	h := newHost(Config{Home: home, Name: name, RootMode: image.DiskCOW})
+	defer func() { err = errors.Join(err, h.stop(ErrStopped)) }()
+	for _, step := range []func(context.Context) error{h.claimFolder, h.findSource, h.openDisk} {
+		if err := step(ctx); err != nil {
+			return id, err
+		}
+	}
+	if id, err = h.snapshot(ctx, options); err != nil {
+		return id, fmt.Errorf("taking a snapshot: %w", err)
+	}
+	return id, nil
+}
+
 // Mounts returns the guest paths at which providers are mounted, sorted.
 func (s *Sandbox) Mounts() []string { return slices.Sorted(slices.Values(s.about.Mounts)) }
 
@@ -129,12 +149,18 @@ func (h *host) snapshot(ctx context.Context, options SnapshotOptions) (cache.Dig
 	if err == nil && !options.Temporary {
 		err = f.Publish(h.store, options.Name)
 	}
-	return blob.Digest, err
+	if err != nil {
+		return cache.Digest{}, err
+	}
+	return blob.Digest, nil
 }
 
 // whileStill calls save while the file system is frozen, so that the disk is
 // clean, and the guest is paused, so that even a hostile one cannot change it.
 func (h *host) whileStill(ctx context.Context, save func() error) error {
+	if h.machine == nil {
+		return save()
+	}
 	limited, cancel := context.WithTimeoutCause(ctx, freezeTimeout, errors.New("the guest did not freeze its file system in time"))
 	defer cancel()
 	if err := h.settleMounts(limited); err != nil {

@@ -144,7 +144,17 @@ func TestSnapshotPinsItsAssets(t *testing.T) {
 		if err := errors.Join(named.Close(), os.Remove(bundle)); err != nil {
 			t.Fatal(err)
 		}
-		wantScript(t, launch(t, vm.Config{Home: empty, Name: "mine"}), "cat /root/note", "kept")
+		again := launch(t, vm.Config{Home: empty, Name: "mine"})
+		wantScript(t, again, "cat /root/note; echo unsynced >/root/note", "kept")
+
+		_, err := vm.SnapshotStopped(t.Context(), empty, "mine", vm.SnapshotOptions{})
+		wantMention(t, err, "already running")
+		again.Close()
+		if _, err := vm.SnapshotStopped(t.Context(), empty, "mine", vm.SnapshotOptions{Output: file}); err != nil {
+			t.Fatal(err)
+		}
+		checkSnapshotDisk(t, file)
+		wantScript(t, launch(t, vm.Config{Home: empty, Resume: file}), "cat /root/note", "unsynced")
 	})
 }
 

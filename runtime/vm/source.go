@@ -77,6 +77,9 @@ func (h *host) findSnapshot(ctx context.Context) error {
 		return err
 	}
 	h.source.snapshot = f
+	if arch := h.config.Arch; arch != "" && arch != f.Manifest.Arch {
+		return fmt.Errorf("%s is for %s, not %s; leave out --arch", ref, f.Manifest.Arch, arch)
+	}
 	var offered *image.Image
 	if h.config.Image != "" {
 		if offered, err = image.Resolve(ctx, h.store, h.config.Image, f.Manifest.Arch); err != nil {

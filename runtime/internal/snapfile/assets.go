@@ -1,6 +1,7 @@
 package snapfile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/fetch"
+	"github.com/gondolin/gondolin/internal/imagefiles"
 )
 
 // asset is one of an image's three files.
@@ -43,7 +46,24 @@ func (f *File) Assets(ctx context.Context, store *cache.Store, ref string, offer
 			return nil, fmt.Errorf("cannot resume %s: %w", ref, err)
 		}
 	}
+	if offered == nil || offered.ID != img.ID {
+		offered, _ = image.Load(store, img.ID) // The store need not know it.
+	}
+	if offered != nil {
+		preferKnown(img, offered)
+	}
 	return img, nil
+}
+
+// preferKnown keeps a snapshot from rewriting what the user knows of an image.
+// No digest covers the origin or the documents.
+func preferKnown(img, known *image.Image) {
+	img.Origin = cmp.Or(known.Origin, img.Origin)
+	for i, document := range imagefiles.Documents(known) {
+		if *document.Data != nil {
+			*imagefiles.Documents(img)[i].Data = *document.Data
+		}
+	}
 }
 
 func take(pinned, offered asset) error {
@@ -72,10 +92,12 @@ func (f *File) unbundle(ctx context.Context, store *cache.Store, pinned asset) (
 	if err != nil {
 		return cache.Blob{}, err
 	}
-	// A payload's zeros take no room in the file, so its size proves nothing.
-	const maxAsset = 256 << 30
-	if payload.Size() != pinned.pin.Size || payload.Size() > maxAsset {
-		return cache.Blob{}, fmt.Errorf("its bundled %s has the impossible size %d", pinned.label, payload.Size())
+	if payload.Size() != pinned.pin.Size {
+		return cache.Blob{}, fmt.Errorf("its bundled %s has %d bytes, and should have %d; get another copy", pinned.label, payload.Size(), pinned.pin.Size)
+	}
+	// A payload's zeros take no room in the file.
+	if err := fetch.CheckExpansion(f.Blob.Size, payload.Size()); err != nil {
+		return cache.Blob{}, fmt.Errorf("its bundled %s: %w", pinned.label, err)
 	}
 	blob, err := store.Put(ctx, payload)
 	if err == nil && blob.Digest != pinned.pin.Digest {
@@ -88,7 +110,7 @@ func (f *File) remedy(ref string) string {
 	if f.Origin != "" {
 		return "Pull its image with: gondolin image pull " + shellQuote(f.Origin)
 	}
-	if lock, _ := f.document(lockPayload); lock != nil {
+	if img, _ := f.Describe(); img.Lock != nil {
 		return "Say where its image is with --image, or build that again with: gondolin snapshot rebuild " + shellQuote(ref)
 	}
 	return "Say where its image is with --image."

@@ -1,6 +1,7 @@
 package snapfile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/internal/filelock"
 	"github.com/gondolin/gondolin/internal/suggest"
 )
@@ -95,11 +98,7 @@ func Find(ctx context.Context, store *cache.Store, ref string) (*File, error) {
 		listed.ID, missing = id, nil // A temporary one is not listed.
 	}
 	if missing == nil {
-		blob, err := store.Get(listed.ID)
-		if err != nil {
-			return nil, fmt.Errorf("snapshot %s: %w", ref, err)
-		}
-		return Open(ctx, store, blob)
+		return listed.Open(ctx, store)
 	}
 	if !errors.Is(missing, ErrNotFound) {
 		return nil, missing
@@ -109,6 +108,18 @@ func Find(ctx context.Context, store *cache.Store, ref string) (*File, error) {
 		return nil, missing
 	}
 	return f, err
+}
+
+// Open opens a stored snapshot.
+func (l Listed) Open(ctx context.Context, store *cache.Store) (*File, error) {
+	blob, err := store.Get(l.ID)
+	if errors.Is(err, cache.ErrNotFound) {
+		err = fmt.Errorf("%w; resume or pull a copy, if you have one", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("snapshot %s: %w", cmp.Or(strings.Join(l.Names, ", "), image.ShortID(l.ID)), err)
+	}
+	return Open(ctx, store, blob)
 }
 
 // openPath tries again if the file is replaced between hashing and opening.
@@ -150,12 +161,15 @@ func (f *File) Store(ctx context.Context, store *cache.Store) error {
 	if blob.Digest != f.Blob.Digest {
 		return &cache.MismatchError{Name: f.Name(), Want: f.Blob.Digest, Got: blob.Digest}
 	}
-	return Flush(blob)
+	return flush(blob.Path)
 }
 
 // Publish lists a snapshot that is in the store, and keeps its assets from
 // collection. A name, if given, moves to it from any other snapshot.
 func (f *File) Publish(store *cache.Store, name string) error {
+	if _, err := store.PutBytes(f.manifestJSON); err != nil {
+		return err
+	}
 	id, m := f.Blob.Digest, f.Manifest
 	err := store.Pin(idPrefix+id.Hex(), id, f.Image, m.Kernel.Digest, m.Initramfs.Digest, m.Rootfs.Digest)
 	if err != nil || name == "" {
@@ -183,10 +197,10 @@ func (f *File) CopyTo(ctx context.Context, path string) error {
 	}
 	partial, err := filelock.Wait(ctx, filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".partial"))
 	if err != nil {
-		return err
+		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	if err = partial.Truncate(0); err == nil {
-		_, err = io.Copy(partial.File, io.NewSectionReader(f.File, 0, f.Blob.Size))
+		_, err = io.Copy(partial.File, fetch.Cancellable(ctx, io.NewSectionReader(f.File, 0, f.Blob.Size)))
 	}
 	if err == nil {
 		err = partial.Sync()
@@ -198,5 +212,6 @@ func (f *File) CopyTo(ctx context.Context, path string) error {
 		partial.Release()
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
+	_ = syncPath(filepath.Dir(path)) // Not every file system can flush a folder.
 	return partial.Close()
 }

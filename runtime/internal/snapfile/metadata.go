@@ -16,16 +16,10 @@ const (
 
 	metadataExtension = 0x476f6e4d // "GonM"
 	sealExtension     = 0x476f6e53 // "GonS"
-
-	maxDocument = 64 << 20
 )
 
-// The names of the payloads.
+// The names of the payloads, beside the manifest and the documents.
 const (
-	manifestPayload  = "manifest.json"
-	recipePayload    = "recipe.json"
-	lockPayload      = "lock.json"
-	sbomPayload      = "sbom.spdx.json"
 	memoryPayload    = "memory.zst"
 	kernelPayload    = "kernel"
 	initramfsPayload = "initramfs"

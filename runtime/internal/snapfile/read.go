@@ -12,6 +12,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/imagefiles"
 	"github.com/gondolin/gondolin/internal/versioned"
 	"github.com/gondolin/gondolin/qcow"
 )
@@ -75,7 +76,7 @@ func (f *File) decode(metadata []byte) (err error) {
 	default:
 		return fmt.Errorf("it has the unknown root mode %q", f.RootMode)
 	}
-	if f.manifestJSON, err = f.document(manifestPayload); err != nil {
+	if f.manifestJSON, err = f.document(imagefiles.Manifest); err != nil {
 		return err
 	}
 	if got := cache.DigestOf(f.manifestJSON); got != f.Image {
@@ -97,8 +98,8 @@ func (f *File) document(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if payload.Size() > maxDocument {
-		return nil, fmt.Errorf("its %s has %d bytes, above the limit of %d", name, payload.Size(), maxDocument)
+	if payload.Size() > imagefiles.MaxDocumentSize {
+		return nil, fmt.Errorf("its %s has %d bytes, above the limit of %d", name, payload.Size(), imagefiles.MaxDocumentSize)
 	}
 	return io.ReadAll(io.NewSectionReader(payload, 0, payload.Size()))
 }
@@ -125,11 +126,12 @@ func (f *File) OpenMemory() (io.ReadCloser, error) {
 }
 
 // Describe returns the snapshot's image with its documents, but no asset's path.
-func (f *File) Describe() (*image.Image, error) {
-	img := &image.Image{ID: f.Image, Manifest: f.Manifest, ManifestJSON: f.manifestJSON, Origin: f.Origin}
-	var faults [3]error
-	img.Recipe, faults[0] = f.document(recipePayload)
-	img.Lock, faults[1] = f.document(lockPayload)
-	img.SBOM, faults[2] = f.document(sbomPayload)
-	return img, errors.Join(faults[:]...)
+func (f *File) Describe() (img *image.Image, err error) {
+	img = &image.Image{ID: f.Image, Manifest: f.Manifest, ManifestJSON: f.manifestJSON, Origin: f.Origin}
+	for _, document := range imagefiles.Documents(img) {
+		if *document.Data, err = f.document(document.Name); err != nil {
+			break
+		}
+	}
+	return img, err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/fetch"
 )
 
 // A seal is the SHA-256 of the file with the seal zeroed, which shows damage
@@ -47,17 +48,13 @@ func (s seal) check(ctx context.Context, file *io.SectionReader) error {
 	}
 	hash := sha256.New()
 	hash.Write(bytes.Replace(header, s[:], make([]byte, len(s)), 1))
-	for ctx.Err() == nil {
-		if _, err := io.CopyN(hash, file, 16<<20); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
+	if _, err := io.CopyBuffer(hash, fetch.Cancellable(ctx, file), make([]byte, 256<<10)); err != nil {
+		return err
 	}
-	if got := cache.Digest(hash.Sum(nil)); ctx.Err() == nil && got != s.checksum() {
+	if got := cache.Digest(hash.Sum(nil)); got != s.checksum() {
 		return fmt.Errorf("it is damaged: its content should have the checksum %s and has %s; get another copy", s.checksum(), got)
 	}
-	return context.Cause(ctx)
+	return nil
 }
 
 func keyPath(store *cache.Store) string { return filepath.Join(store.Dir(), "snapshot.key") }

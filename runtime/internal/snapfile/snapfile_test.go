@@ -214,3 +214,16 @@ func TestCopyFollowsNoPlantedLink(t *testing.T) {
 		t.Error("the link's target was overwritten")
 	}
 }
+
+func TestSnapshotCannotRewriteAKnownImagesDocuments(t *testing.T) {
+	store := newStore(t)
+	known := tinyImage(t, store)
+	known.Recipe, known.Origin = []byte("mine"), "registry.example/mine"
+	must(image.Save(t.Context(), store, known))
+	f := must(Find(t.Context(), store, writeTemp(t, sample())))
+	defer f.Close()
+	f.Origin = "registry.example/theirs"
+	if img := must(f.Assets(t.Context(), store, "sample", nil)); img.ID != known.ID || string(img.Recipe) != "mine" || img.Origin != known.Origin {
+		t.Errorf("got the recipe %s from %s", img.Recipe, img.Origin)
+	}
+}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/imagefiles"
 	"github.com/gondolin/gondolin/qcow"
 )
 
@@ -73,21 +74,27 @@ func Write(ctx context.Context, store *cache.Store, draft Draft) (cache.Blob, er
 	if err != nil {
 		return cache.Blob{}, err
 	}
-	return blob, errors.Join(Flush(blob), store.Record(checkedKey(blob.Digest)))
+	img := draft.Image
+	return blob, errors.Join(flush(blob.Path, img.Kernel, img.Initramfs, img.Rootfs), store.Record(checkedKey(blob.Digest)))
 }
 
-// Flush makes a blob survive a power cut, since a snapshot cannot be made again.
-func Flush(blob cache.Blob) error {
-	for _, path := range []string{blob.Path, filepath.Dir(blob.Path)} {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(file.Sync(), file.Close()); err != nil {
+// flush makes blobs survive a power cut, since a snapshot cannot be made again,
+// and neither can every image.
+func flush(blobs ...string) error {
+	for _, path := range append(blobs, filepath.Dir(blobs[0])) {
+		if err := syncPath(path); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
 }
 
 type payloadList struct {
@@ -97,10 +104,10 @@ type payloadList struct {
 
 func (p *payloadList) collect(draft Draft, scratch string) error {
 	img := draft.Image
-	p.addBytes(manifestPayload, img.ManifestJSON)
-	p.addBytes(recipePayload, img.Recipe)
-	p.addBytes(lockPayload, img.Lock)
-	p.addBytes(sbomPayload, img.SBOM)
+	p.addBytes(imagefiles.Manifest, img.ManifestJSON)
+	for _, document := range imagefiles.Documents(img) {
+		p.addBytes(document.Name, *document.Data)
+	}
 	if draft.Metadata.Memory != nil {
 		path := filepath.Join(scratch, memoryPayload)
 		if err := compressTo(path, draft.WriteMemory); err != nil {
