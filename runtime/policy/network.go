@@ -92,6 +92,7 @@ type RequestPattern struct {
 type TCPMap struct {
 	// Guest is the HOST[:PORT] that the guest connects to, without wildcards.
 	Guest string
-	// Upstream is the HOST:PORT that the host dials. It may be internal.
+	// Upstream is the HOST:PORT that the host dials. It may be internal, and
+	// [Network.Block] looks only at Guest.
 	Upstream string
 }
