@@ -13,20 +13,18 @@ import (
 	"log/slog"
 	"net/http"
 	"path/filepath"
-	"time"
 
 	"github.com/gondolin/gondolin/alpine/internal/install"
-	"github.com/gondolin/gondolin/alpine/internal/meta"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
 )
 
-// What is used when neither the recipe nor its base says otherwise.
-const (
-	DefaultRelease = "3.23"
-	DefaultMirror  = "https://dl-cdn.alpinelinux.org/alpine"
-)
+// DefaultMirror is used where neither the recipe nor [Config] names one.
+const DefaultMirror = "https://dl-cdn.alpinelinux.org/alpine"
+
+// defaultRelease is used where neither the recipe nor its base names one.
+const defaultRelease = "3.23"
 
 // ErrUnreachable is matched by errors about a mirror that does not answer, or not
 // as a mirror should. The remedy is to name another.
@@ -69,30 +67,18 @@ type Script struct {
 	Key cache.Digest
 }
 
-// Info describes a package.
-type Info struct {
-	Name, Version, Arch  string
-	License, Origin, URL string
-	BuildTime            time.Time
-}
-
-func infoOf(p *meta.Package) Info {
-	info := Info{Name: p.Name, Version: p.Version, Arch: p.Arch, License: p.License, Origin: p.Origin, URL: p.URL}
-	if p.BuildTime != 0 {
-		info.BuildTime = time.Unix(p.BuildTime, 0).UTC()
-	}
-	return info
-}
+// Package is an entry of apk's database.
+type Package struct{ Name, Version, Arch, License string }
 
 // Installed lists the packages in a tree's apk database, if it has one.
-func Installed(tree *fstree.Tree) ([]Info, error) {
+func Installed(tree *fstree.Tree) ([]Package, error) {
 	db, err := install.ReadDatabase(tree)
 	if err != nil {
 		return nil, err
 	}
-	var list []Info
+	var list []Package
 	for _, p := range db.Packages() {
-		list = append(list, infoOf(p))
+		list = append(list, Package{p.Name, p.Version, p.Arch, p.License})
 	}
 	return list, nil
 }

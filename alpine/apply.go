@@ -13,6 +13,7 @@ import (
 	"github.com/gondolin/gondolin/alpine/internal/install"
 	"github.com/gondolin/gondolin/alpine/internal/meta"
 	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -31,7 +32,7 @@ func Apply(ctx context.Context, config Config, spec recipes.Alpine, lock recipes
 	}
 	packages, err := config.fetchAll(ctx, spec, lock.Packages)
 	if err != nil {
-		return recipes.At("alpine.packages", err)
+		return blame.At("alpine.packages", err)
 	}
 	err = install.Apply(ctx, tree, install.Plan{
 		Arch: string(config.Arch), World: world, Add: packages, Remove: lock.Remove,
@@ -43,7 +44,7 @@ func Apply(ctx context.Context, config Config, spec recipes.Alpine, lock recipes
 		},
 	})
 	if err != nil {
-		return recipes.At("alpine.packages", err)
+		return blame.At("alpine.packages", err)
 	}
 	if err := addKeys(tree, lock.Keys); err != nil {
 		return err

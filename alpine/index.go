@@ -16,8 +16,8 @@ import (
 	"github.com/gondolin/gondolin/alpine/internal/meta"
 	"github.com/gondolin/gondolin/alpine/internal/solver"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/fetch"
-	"github.com/gondolin/gondolin/recipes"
 )
 
 const (
@@ -43,20 +43,20 @@ func (t *trust) openCatalogue(ctx context.Context, repositories []repository) (*
 	c := &catalogue{trust: t, indexes: make([]*index, len(repositories)), listed: make([]solver.Repository, len(repositories))}
 	err := eachAtOnce(repositories, func(i int, r repository) (err error) {
 		c.indexes[i], err = t.openIndex(ctx, r)
-		return recipes.At(r.key, err)
+		return blame.At(r.key, err)
 	})
 	if err != nil {
 		return nil, err
 	}
 	for _, x := range c.indexes {
 		if err := t.verify(ctx, x, c.indexes); err != nil {
-			return nil, recipes.At(x.key, t.refuseIndex(x.repository, err))
+			return nil, blame.At(x.key, t.refuseIndex(x.repository, err))
 		}
 	}
 	return c, eachAtOnce(c.indexes, func(i int, x *index) error {
 		packages, err := x.packages()
 		c.listed[i] = solver.Repository{Tag: x.tag, Packages: packages}
-		return recipes.At(x.key, t.refuseIndex(x.repository, err))
+		return blame.At(x.key, t.refuseIndex(x.repository, err))
 	})
 }
 

@@ -11,41 +11,32 @@ import (
 	"github.com/gondolin/gondolin/recipes"
 )
 
-// Package is a package whose files have been checked against its description.
-type Package struct {
-	Info
-	// Data is an uncompressed tar of its files.
-	Data cache.Blob
-}
-
-// FetchPackage returns a locked package, from the store if it is there.
-func FetchPackage(ctx context.Context, config Config, spec recipes.Alpine, locked recipes.LockedAPK) (*Package, error) {
+// FetchPackage returns a locked package's verified files as an uncompressed
+// tar, from the store if they are there.
+func FetchPackage(ctx context.Context, config Config, spec recipes.Alpine, locked recipes.LockedAPK) (cache.Blob, error) {
 	if err := config.check(); err != nil {
-		return nil, err
+		return cache.Blob{}, err
 	}
-	p, data, err := config.fetch(ctx, spec, locked)
-	if err != nil {
-		return nil, err
-	}
-	return &Package{infoOf(p.Package), data}, nil
+	_, data, err := config.fetch(ctx, spec, locked)
+	return data, err
 }
 
-// ReadPackage unpacks an .apk file that the caller has reason to trust, such as
-// a known digest. It does not look at signatures.
-func ReadPackage(ctx context.Context, store *cache.Store, apk cache.Blob) (*Package, error) {
-	p, file, err := openPackage(apk)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
+// ReadPackage is [FetchPackage] for an .apk file that the caller has reason to
+// trust, such as a known digest. It does not look at signatures.
+func ReadPackage(ctx context.Context, store *cache.Store, apk cache.Blob) (cache.Blob, error) {
 	blobs, err := store.Do(ctx, cache.NewKey("local/apk-data/1", apk.Digest), func() ([]cache.Blob, error) {
+		p, file, err := openPackage(apk)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
 		data, err := unpack(ctx, store, p)
 		return []cache.Blob{data}, err
 	})
 	if err != nil {
-		return nil, err
+		return cache.Blob{}, err
 	}
-	return &Package{infoOf(p.Package), blobs[0]}, nil
+	return blobs[0], nil
 }
 
 // openPackage reads the front of an .apk file, which stays open for the rest.

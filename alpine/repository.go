@@ -13,6 +13,7 @@ import (
 
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/recipes"
 )
@@ -73,9 +74,9 @@ func (c Config) release(spec recipes.Alpine, base *fstree.Tree) (string, error) 
 		return "", nil
 	}
 	ofBase := baseBranch(base)
-	name, ok := branch(cmp.Or(spec.Version, ofBase, DefaultRelease))
+	name, ok := branch(cmp.Or(spec.Version, ofBase, defaultRelease))
 	if !ok {
-		return "", recipes.At("alpine.version", fmt.Errorf("%q is not an Alpine release; write one such as %s, or edge", name, DefaultRelease))
+		return "", blame.At("alpine.version", fmt.Errorf("%q is not an Alpine release; write one such as %s, or edge", name, defaultRelease))
 	}
 	if ofBase != "" && ofBase != name {
 		c.warn(fmt.Sprintf("the base is Alpine %s, but packages come from %s; leave out alpine.version to follow the base", ofBase, name))

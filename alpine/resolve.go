@@ -12,20 +12,10 @@ import (
 	"github.com/gondolin/gondolin/alpine/internal/solver"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/suggest"
 	"github.com/gondolin/gondolin/recipes"
 )
-
-// UnknownPackageError is returned for a name that no repository has or provides.
-type UnknownPackageError struct {
-	Name string
-
-	where, hint string
-}
-
-func (e *UnknownPackageError) Error() string {
-	return fmt.Sprintf("no package %q in %s%s", e.Name, e.where, e.hint)
-}
 
 // Resolve chooses the packages that "apk add" would install on base, which is
 // nil, empty or an Alpine root. It fetches indexes but no package, except for
@@ -38,12 +28,12 @@ func Resolve(ctx context.Context, config Config, spec recipes.Alpine, base *fstr
 	for i, entry := range spec.Packages {
 		key := fmt.Sprintf("alpine.packages[%d]", i)
 		if err := r.ask(ctx, entry, key); err != nil {
-			return recipes.LockedAlpine{}, recipes.At(key, err)
+			return recipes.LockedAlpine{}, blame.At(key, err)
 		}
 	}
 	choices, err := r.solve()
 	if err != nil {
-		return recipes.LockedAlpine{}, recipes.At("alpine.packages", err)
+		return recipes.LockedAlpine{}, blame.At("alpine.packages", err)
 	}
 	lock := recipes.LockedAlpine{Release: r.release, World: meta.Strings(r.problem.World), Keys: r.lockedKeys(), Packages: []recipes.LockedAPK{}}
 	for _, choice := range choices {
@@ -106,7 +96,7 @@ func newResolver(ctx context.Context, config Config, spec recipes.Alpine, base *
 	}
 	if base != nil {
 		if err := errors.Join(r.startFrom(base), trust.addPinned(base)); err != nil {
-			return nil, recipes.At("alpine", err)
+			return nil, blame.At("alpine", err)
 		}
 	}
 	if r.release, err = config.release(spec, base); err != nil {
@@ -190,7 +180,7 @@ func (r *resolver) solve() ([]solver.Choice, error) {
 		err = r.unknown(refusal.Entry)
 	}
 	if key, asked := r.askedAt[refusal.Entry]; asked {
-		err = recipes.At(key, err)
+		err = blame.At(key, err)
 	}
 	return nil, err
 }
@@ -215,7 +205,7 @@ func (r *resolver) unknown(name string) error {
 	if slices.Contains(names, "cmd:"+name) {
 		hint = fmt.Sprintf("; for the package that has that command, write %q", "cmd:"+name)
 	}
-	return &UnknownPackageError{name, strings.Join(places, " or "), hint}
+	return fmt.Errorf("no package %q in %s%s", name, strings.Join(places, " or "), hint)
 }
 
 func (r *resolver) lock(c solver.Choice) recipes.LockedAPK {

@@ -80,10 +80,6 @@ func TestResolve(t *testing.T) {
 		_, err := f.resolve(nil, world)
 		wantError(t, err, want...)
 	}
-	_, err := f.resolve(nil, "nope")
-	if unknown, ok := errors.AsType[*UnknownPackageError](err); !ok || unknown.Name != "nope" {
-		t.Errorf("got %v; want an UnknownPackageError", err)
-	}
 }
 
 func TestTaggedRepository(t *testing.T) {
@@ -114,7 +110,7 @@ func onMirror(f *fixture, release string, main, community []pkg) {
 
 func TestMirror(t *testing.T) {
 	f := newFixture(t)
-	onMirror(f, "v"+DefaultRelease, []pkg{{Name: "lib"}}, []pkg{{Name: "app", Depends: "lib"}})
+	onMirror(f, "v"+defaultRelease, []pkg{{Name: "lib"}}, []pkg{{Name: "app", Depends: "lib"}})
 
 	lock, err := f.resolve(nil, "app")
 	must(t, err)
@@ -212,10 +208,10 @@ func TestOnePackage(t *testing.T) {
 	p, err := FetchPackage(t.Context(), f.Config, f.spec, locked)
 	must(t, err)
 	tree := fstree.New()
-	must(t, tree.Unpack(t.Context(), p.Data.Path))
+	must(t, tree.Unpack(t.Context(), p.Path))
 	wantFile(t, tree, "/boot/vmlinuz", "kernel")
-	if p.BuildTime.Unix() != apktest.BuildTime || locked.BuildTime != apktest.BuildTime {
-		t.Errorf("build times: %v and %d", p.BuildTime, locked.BuildTime)
+	if locked.BuildTime != apktest.BuildTime {
+		t.Errorf("the build time is %d", locked.BuildTime)
 	}
 	_, err = ResolvePackage(t.Context(), f.Config, f.spec, "linux-vitr")
 	wantError(t, err, `did you mean "linux-virt"?`)

@@ -14,6 +14,7 @@ import (
 	"github.com/gondolin/gondolin/alpine/internal/archive"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/recipes"
 )
@@ -57,7 +58,7 @@ func (c Config) newTrust(spec recipes.Alpine) (*trust, error) {
 	t := &trust{Config: c, ring: archive.Keyring{}, pems: map[string]string{}, signers: map[string]bool{}}
 	for i, name := range spec.Keys {
 		if err := t.addPath(c.path(name)); err != nil {
-			return nil, recipes.At(fmt.Sprintf("alpine.keys[%d]", i), err)
+			return nil, blame.At(fmt.Sprintf("alpine.keys[%d]", i), err)
 		}
 	}
 	return t, nil
@@ -163,7 +164,7 @@ func (t *trust) addFrom(ctx context.Context, x *index) error {
 			return fmt.Errorf("%s: %w", fetch.Redact(x.file(string(t.Arch), p.FileName())), err)
 		}
 		tree := fstree.New()
-		return errors.Join(tree.Unpack(ctx, keys.Data.Path), t.addPinned(tree))
+		return errors.Join(tree.Unpack(ctx, keys.Path), t.addPinned(tree))
 	}
 	return nil
 }

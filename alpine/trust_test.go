@@ -79,7 +79,7 @@ func TestPinnedKeysComeFromTheRepository(t *testing.T) {
 	f.spec.Keys, f.pins = nil, map[string]string{f.key.Name: cache.DigestOf(f.key.PEM(t)).Hex()}
 	publish := func() {
 		keys := pkg{Name: "alpine-keys", Files: files{{Path: "usr/share/apk/keys/test.rsa.pub", Content: string(f.key.PEM(t))}}}
-		onMirror(f, "v"+DefaultRelease, []pkg{keys}, []pkg{{Name: "a"}})
+		onMirror(f, "v"+defaultRelease, []pkg{keys}, []pkg{{Name: "a"}})
 	}
 	publish()
 	for _, want := range []int{3, 2} { // the key is remembered

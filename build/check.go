@@ -9,7 +9,7 @@ import (
 
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
-	"github.com/gondolin/gondolin/recipes"
+	"github.com/gondolin/gondolin/internal/blame"
 )
 
 // ErrNotReproducible is matched by the error of a check that found a difference.
@@ -59,7 +59,7 @@ func (r *root) checkCommand(ctx context.Context, key string, command Command, fi
 	changes, err := fstree.Diff(ctx, trees[0], trees[1])
 	if len(changes) > 0 {
 		difference := fmt.Errorf("%s is %w; a second run differs in:%s", command.Name, ErrNotReproducible, listChanges(changes))
-		r.differences = append(r.differences, recipes.At(key, difference))
+		r.differences = append(r.differences, blame.At(key, difference))
 	}
 	return err
 }

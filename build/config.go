@@ -11,6 +11,7 @@ import (
 	"github.com/gondolin/gondolin/alpine"
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/debian"
 	"github.com/gondolin/gondolin/kernel"
 	"github.com/gondolin/gondolin/oci"
@@ -74,11 +75,16 @@ type job struct {
 
 func newJob(cfg Config, recipe *recipes.Recipe, arch image.Arch) (job, error) {
 	cfg.Arch = cmp.Or(arch, cfg.Arch, recipe.TargetArch())
-	if own := recipe.From.PlatformArch(); own != "" && own != cfg.Arch {
-		return job{}, recipes.At("from.platform", fmt.Errorf("%s cannot run on %s; remove the platform to build for either architecture", recipe.From.Platform, cfg.Arch))
+	if err := recipe.Validate(); err != nil {
+		return job{}, err
 	}
-	return job{cfg, recipe}, recipe.Validate()
+	if namesPlatform(recipe) && recipe.TargetArch() != cfg.Arch {
+		return job{}, blame.At("from.platform", fmt.Errorf("%s cannot run on %s; remove the platform to build for either architecture", recipe.From.Platform, cfg.Arch))
+	}
+	return job{cfg, recipe}, nil
 }
+
+func namesPlatform(r *recipes.Recipe) bool { return r.From != nil && r.From.Platform != "" }
 
 func (j job) hasBase() bool { return j.recipe.From != nil && j.recipe.From.Image != recipes.Scratch }
 

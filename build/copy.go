@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -25,14 +26,14 @@ func (b *builder) copyDest(spec recipes.Copy) string {
 func (r *root) applyCopy(ctx context.Context, key string, s step) error {
 	owner, err := resolveOwner(r.tree, s.Copy.Owner)
 	if err != nil {
-		return recipes.At(key+".owner", err)
+		return blame.At(key+".owner", err)
 	}
 	dest := r.copyDest(*s.Copy)
 	existing, err := r.tree.Stat(dest)
 	intoFolder := s.files.isFolder || strings.HasSuffix(dest, "/") || err == nil && existing.IsDir()
 	if intoFolder {
 		if err := makeOwnedDir(r.tree, path.Clean(dest), owner); err != nil {
-			return recipes.At(key+".dest", err)
+			return blame.At(key+".dest", err)
 		}
 	}
 	for entry, err := range fstree.ReadTar(ctx, s.files.archive.Path) {
@@ -49,7 +50,7 @@ func (r *root) applyCopy(ctx context.Context, key string, s step) error {
 			err = r.tree.Put(name, copiedNode(entry.Node, owner, s.Copy.Mode))
 		}
 		if err != nil {
-			return recipes.At(key+".dest", err)
+			return blame.At(key+".dest", err)
 		}
 	}
 	return nil

@@ -12,8 +12,8 @@ import (
 	"github.com/gondolin/gondolin/build/ext4"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/qcow"
-	"github.com/gondolin/gondolin/recipes"
 )
 
 const defaultLabel = "gondolin-root"
@@ -177,7 +177,7 @@ func (b *builder) writeDisk(ctx context.Context, w io.Writer, tree *fstree.Tree)
 		Layout: b.inputs.Layout,
 	})
 	if _, tooSmall := errors.AsType[*ext4.TooSmallError](err); tooSmall {
-		return recipes.At("disk.size", err)
+		return blame.At("disk.size", err)
 	}
 	return err
 }

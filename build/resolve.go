@@ -13,6 +13,7 @@ import (
 	"github.com/gondolin/gondolin/build/ext4"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/debian"
 	"github.com/gondolin/gondolin/kernel"
 	"github.com/gondolin/gondolin/oci"
@@ -86,7 +87,7 @@ func refresh[Part any](r resolver, key string, asked, asks cache.Digest, part **
 	case asks == asked:
 		return nil
 	case r.Locked:
-		return recipes.At(key, fmt.Errorf("this has changed since %s was made, and --locked forbids resolving it again; run `gondolin lock --arch %s`", r.lockPath, r.Arch))
+		return blame.At(key, fmt.Errorf("this has changed since %s was made, and --locked forbids resolving it again; run `gondolin lock --arch %s`", r.lockPath, r.Arch))
 	case asks.IsZero():
 		*part = nil
 		return nil
@@ -94,7 +95,7 @@ func refresh[Part any](r resolver, key string, asked, asks cache.Digest, part **
 	r.notef("resolving %s for %s", key, r.Arch)
 	resolved, err := resolve()
 	*part = &resolved
-	return recipes.At(key, err)
+	return blame.At(key, err)
 }
 
 func (r resolver) resolveKernel(ctx context.Context, old, in *recipes.Inputs, base baseFunc) error {
@@ -134,7 +135,9 @@ func (r resolver) settleEpoch(old, in *recipes.Inputs) {
 		in.Epoch = max(in.Epoch, in.From.Created)
 	}
 	if in.Alpine != nil {
-		in.Epoch = max(in.Epoch, in.Alpine.BuildTime())
+		for _, p := range in.Alpine.Packages {
+			in.Epoch = max(in.Epoch, p.BuildTime)
+		}
 	}
 	if in.Debian != nil {
 		in.Epoch = max(in.Epoch, in.Debian.Built)
@@ -146,11 +149,11 @@ func (r resolver) settleEpoch(old, in *recipes.Inputs) {
 // silence would mislead. A file that is gone is left to the store.
 func (r resolver) checkLocalFiles(ctx context.Context, old, in *recipes.Inputs) error {
 	changed := func(key, name string) error {
-		return recipes.At(key, fmt.Errorf("%s does not have the digest in %s; restore the file, or accept the new one with --update", name, r.lockPath))
+		return blame.At(key, fmt.Errorf("%s does not have the digest in %s; restore the file, or accept the new one with --update", name, r.lockPath))
 	}
 	if in.From != nil && in.From == old.From {
 		if stale, err := oci.Stale(ctx, r.ociConfig(), *r.recipe.From, *in.From); err != nil {
-			return recipes.At("from", err)
+			return blame.At("from", err)
 		} else if stale {
 			return changed("from", r.recipe.From.Image)
 		}
@@ -185,7 +188,7 @@ func (j job) lazyBase(ctx context.Context, locked *recipes.LockedBase) baseFunc 
 }
 
 func (j job) applyBase(ctx context.Context, locked *recipes.LockedBase, tree *fstree.Tree) error {
-	return recipes.At("from", oci.Apply(ctx, j.ociConfig(), *j.recipe.From, *locked, tree))
+	return blame.At("from", oci.Apply(ctx, j.ociConfig(), *j.recipe.From, *locked, tree))
 }
 
 func onBase[Part any](base baseFunc, resolve func(*fstree.Tree) (Part, error)) (part Part, _ error) {

@@ -10,8 +10,8 @@ import (
 	"github.com/gondolin/gondolin/alpine"
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/debian"
-	"github.com/gondolin/gondolin/recipes"
 )
 
 // root is a tree on its way from the base to the last step.
@@ -44,13 +44,13 @@ func (r *root) assemble(ctx context.Context) error {
 	}
 	for i, s := range r.steps {
 		if err := r.applyStep(ctx, i, s); err != nil {
-			return recipes.At(stepKey(i), err)
+			return blame.At(stepKey(i), err)
 		}
 	}
 	if _, err := resolveOwner(r.tree, r.recipe.User); err != nil {
-		return recipes.At("user", err)
+		return blame.At("user", err)
 	}
-	return recipes.At("workdir", r.makeWorkdir(r.workdir(), r.user()))
+	return blame.At("workdir", r.makeWorkdir(r.workdir(), r.user()))
 }
 
 func (r *root) advance(change cache.Digest) { r.state = digestOf(r.state, change) }
@@ -66,7 +66,7 @@ func (r *root) install(ctx context.Context) error {
 	if locked := r.inputs.Debian; locked != nil {
 		r.notef("unpacking %s", count(len(locked.Packages), "Debian package"))
 		if err := debian.Apply(ctx, r.debianConfig(), *r.recipe.Debian, *locked, r.tree); err != nil {
-			return recipes.At("debian", err)
+			return blame.At("debian", err)
 		}
 	}
 	if locked := r.inputs.Alpine; locked != nil {
@@ -74,7 +74,7 @@ func (r *root) install(ctx context.Context) error {
 		cfg := r.alpineConfig()
 		cfg.RunScript = r.runScript
 		if err := alpine.Apply(ctx, cfg, *r.recipe.Alpine, *locked, r.tree); err != nil {
-			return recipes.At("alpine", err)
+			return blame.At("alpine", err)
 		}
 	}
 	if len(r.recipe.Kernel.Modules) == 0 {

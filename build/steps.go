@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -33,7 +34,7 @@ func (j job) planSteps(ctx context.Context) ([]step, error) {
 		if steps[i].Step = spec; spec.Copy != nil {
 			var err error
 			steps[i].files, err = j.readHostFiles(ctx, *spec.Copy)
-			faults = append(faults, recipes.At(stepKey(i)+".copy.src", err))
+			faults = append(faults, blame.At(stepKey(i)+".copy.src", err))
 		}
 	}
 	return steps, errors.Join(faults...)
@@ -73,11 +74,11 @@ func (r *root) applyStep(ctx context.Context, i int, s step) error {
 		return fmt.Errorf("a run step needs %s, which the root lacks; add a shell such as busybox, or build the files elsewhere and copy them", shell)
 	}
 	if _, err := resolveOwner(r.tree, s.User); err != nil {
-		return recipes.At(stepKey(i)+".user", err)
+		return blame.At(stepKey(i)+".user", err)
 	}
 	workdir := r.guestPath(s.Workdir)
 	if err := r.makeWorkdir(workdir, s.User); err != nil {
-		return recipes.At(stepKey(i)+".workdir", err)
+		return blame.At(stepKey(i)+".workdir", err)
 	}
 	return r.run(ctx, stepKey(i), r.stepDigest(s), Command{
 		Name: name, Root: r.tree, Args: []string{shell, "-c", s.Run},

@@ -101,7 +101,7 @@ func (t *Target) resolve(ctx context.Context, cfg Config, archs []image.Arch, ke
 	if err != nil {
 		return nil, nil, err
 	}
-	if len(archs) == 0 && cfg.Arch == "" && t.Recipe.Arch == "" && t.Recipe.From.PlatformArch() == "" {
+	if len(archs) == 0 && cfg.Arch == "" && t.Recipe.Arch == "" && !namesPlatform(t.Recipe) {
 		archs = slices.Sorted(maps.Keys(lock.Architectures))
 	}
 	if len(archs) == 0 {
@@ -138,7 +138,7 @@ func (t *Target) readLock(cfg Config) (*recipes.Lock, error) {
 	case err != nil:
 		return nil, err
 	}
-	if lock.Version = recipes.LockVersion; lock.Architectures == nil {
+	if lock.Architectures == nil {
 		lock.Architectures = map[image.Arch]*recipes.Inputs{}
 	}
 	return lock, nil

@@ -26,7 +26,7 @@ func TestBuild(t *testing.T) {
 	}
 	module := func(name string) kernel.Module { return kernel.Module{Name: name, File: blob("code of " + name)} }
 	archive, err := Build(t.Context(), store, &kernel.Kernel{Modules: map[kernel.Group][]kernel.Module{
-		kernel.Boot: {module("virtio"), module("virtio_blk")}, kernel.Network: {module("virtio"), module("virtio_net")}, kernel.FUSE: {},
+		"boot": {module("virtio"), module("virtio_blk")}, "net": {module("virtio"), module("virtio_net")}, "fuse": {},
 	}}, blob("the agent"))
 	if err != nil {
 		t.Fatal(err)

@@ -37,17 +37,17 @@ func (o alpineOrigin) unpack(ctx context.Context, lock recipes.LockedKernel, tre
 		return errors.New("the lock does not pin an Alpine package; build with --update")
 	}
 	cfg, spec := o.settings()
-	p, err := alpine.FetchPackage(ctx, cfg, spec, *lock.APK)
+	files, err := alpine.FetchPackage(ctx, cfg, spec, *lock.APK)
 	if err != nil {
 		return err
 	}
-	return tree.Unpack(ctx, p.Data.Path)
+	return tree.Unpack(ctx, files.Path)
 }
 
 func unpackAPK(ctx context.Context, store *cache.Store, file cache.Blob, tree *fstree.Tree) error {
-	p, err := alpine.ReadPackage(ctx, store, file)
+	files, err := alpine.ReadPackage(ctx, store, file)
 	if err != nil {
 		return err
 	}
-	return tree.Unpack(ctx, p.Data.Path)
+	return tree.Unpack(ctx, files.Path)
 }

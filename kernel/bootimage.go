@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 
 	"github.com/gondolin/gondolin/cache/image"
 )
@@ -110,16 +109,6 @@ func hasPVHEntry(data []byte) bool {
 		}
 	}
 	return false
-}
-
-var banner = regexp.MustCompile(`Linux version (\d[!-.0-~]*) `)
-
-// release returns what `uname -r` prints, or nothing.
-func (b bootImage) release() string {
-	if match := banner.FindSubmatch(b.plain); match != nil {
-		return string(match[1])
-	}
-	return ""
 }
 
 // embeddedConfig returns what CONFIG_IKCONFIG put into the kernel, or nothing.

@@ -43,9 +43,6 @@ func TestEveryFormOfKernel(t *testing.T) {
 			t.Errorf("%s: got %d bytes for %s, %v", name, len(got.boot), got.arch, err)
 		}
 	}
-	if release := (bootImage{plain: vmlinux(true)}).release(); release != "6.0-test" {
-		t.Errorf("the release is %q", release)
-	}
 }
 
 func TestWhatIsNoKernel(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/debian"
 	"github.com/gondolin/gondolin/internal/fetch"
 	"github.com/gondolin/gondolin/recipes"
@@ -47,7 +48,7 @@ func (o fileOrigin) resolve(ctx context.Context) (lock recipes.LockedKernel, err
 	lock = recipes.LockedKernel{Origin: recipes.KernelFromFile, Name: path.Base(fetch.Redact(o.spec.Source))}
 	if o.spec.SHA256 != "" {
 		if lock.Digest, err = cache.ParseDigest(o.spec.SHA256); err != nil {
-			return lock, recipes.At("kernel.sha256", err)
+			return lock, blame.At("kernel.sha256", err)
 		}
 	}
 	if o.isURL() {
@@ -61,7 +62,7 @@ func (o fileOrigin) resolve(ctx context.Context) (lock recipes.LockedKernel, err
 	case errors.Is(err, fs.ErrNotExist):
 		return lock, fmt.Errorf("%w; a kernel is alpine[:PACKAGE], debian[:PACKAGE], a path or a URL", err)
 	case err == nil && o.spec.SHA256 != "" && file.Digest != lock.Digest:
-		return lock, recipes.At("kernel.sha256", &cache.MismatchError{Name: o.spec.Source, Want: lock.Digest, Got: file.Digest})
+		return lock, blame.At("kernel.sha256", &cache.MismatchError{Name: o.spec.Source, Want: lock.Digest, Got: file.Digest})
 	}
 	lock.Digest, lock.Size = file.Digest, file.Size
 	return lock, err

@@ -58,8 +58,8 @@ func TestPackagesByPath(t *testing.T) {
 		for wanted, count := range map[string]int{"extra": 2, "all": 3} {
 			k, err := get(t, configWith(t, file), recipes.Kernel{Source: "k", Modules: []string{wanted}})
 			check(t, err)
-			if k.Release != "1" || len(k.Modules) != 4 || len(k.Modules[FUSE]) != 1 || len(k.Modules[Boot]) != 0 {
-				t.Errorf("%s: got the release %q and the modules %v", kind, k.Release, k.Modules)
+			if len(k.Modules) != 4 || len(k.Modules[fuseGroup]) != 1 || len(k.Modules[bootGroup]) != 0 {
+				t.Errorf("%s: got the modules %v", kind, k.Modules)
 			}
 			root := fstree.New()
 			check(t, k.InstallModules(t.Context(), root))

@@ -39,7 +39,7 @@ func vmlinux(pvh bool) []byte {
 	if pvh {
 		notes += "\x04\x00\x00\x00\x04\x00\x00\x00\x12\x00\x00\x00Xen\x00addr"
 	}
-	return append(elfFile([]byte(notes)), "Linux version 6.0-test (builder) "...)
+	return elfFile([]byte(notes))
 }
 
 func bzImage(compressed []byte) []byte {

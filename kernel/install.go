@@ -12,22 +12,22 @@ import (
 
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
-	"github.com/gondolin/gondolin/recipes"
+	"github.com/gondolin/gondolin/internal/blame"
 )
 
 // InstallModules puts the modules that the recipe lists under kernel.modules,
 // and those that they need, into tree's /lib/modules, with the indexes that
 // modprobe reads. With none listed it does nothing.
 func (k *Kernel) InstallModules(ctx context.Context, tree *fstree.Tree) error {
-	if len(k.wanted.Modules) == 0 {
+	if len(k.wanted) == 0 {
 		return nil
 	}
-	blobs, err := k.store.Do(ctx, cache.NewKey("kernel-modules/1", k.lock, k.wanted.Modules), func() ([]cache.Blob, error) {
+	blobs, err := k.store.Do(ctx, cache.NewKey("kernel-modules/1", k.lock, k.wanted), func() ([]cache.Blob, error) {
 		blob, err := k.packModules(ctx)
 		return []cache.Blob{blob}, err
 	})
 	if err != nil {
-		return recipes.At("kernel.modules", err)
+		return blame.At("kernel.modules", err)
 	}
 	for entry, err := range fstree.ReadTar(ctx, blobs[0].Path) {
 		if err == nil && entry.Node != nil {
@@ -54,8 +54,8 @@ func (k *Kernel) packModules(ctx context.Context) (cache.Blob, error) {
 	if c.release == "" {
 		return cache.Blob{}, fmt.Errorf("%s comes without modules; use a kernel's package", k.lock.Name)
 	}
-	names := k.wanted.Modules
-	if k.wanted.AllModules() {
+	names := k.wanted
+	if slices.Equal(names, []string{"all"}) {
 		names = slices.Sorted(maps.Keys(c.modules.paths))
 	}
 	tree, err := c.modules.subset(names, "/lib/modules/"+c.release)

@@ -4,7 +4,6 @@
 package kernel
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -44,8 +44,6 @@ type Config struct {
 type Kernel struct {
 	// Image is what QEMU's -kernel takes.
 	Image cache.Blob
-	// Release is what `uname -r` prints, where that is known.
-	Release string
 	// Modules holds every group's modules in load order, built-in ones left out.
 	Modules map[Group][]Module
 
@@ -53,7 +51,7 @@ type Kernel struct {
 	origin origin
 	lock   recipes.LockedKernel
 	// wanted are the modules for the root.
-	wanted recipes.Kernel
+	wanted []string
 }
 
 // Module is an uncompressed kernel module.
@@ -65,15 +63,15 @@ type Module struct {
 // Resolve pins the kernel that spec names.
 func Resolve(ctx context.Context, cfg Config, spec recipes.Kernel) (recipes.LockedKernel, error) {
 	lock, err := originOf(cfg, spec).resolve(ctx)
-	return lock, recipes.At("kernel", err)
+	return lock, blame.At("kernel", err)
 }
 
 // Fetch returns a locked kernel. It refuses one that a sandbox cannot run on,
 // naming the options that it lacks.
 func Fetch(ctx context.Context, cfg Config, spec recipes.Kernel, lock recipes.LockedKernel) (*Kernel, error) {
-	k := &Kernel{store: cfg.Store, origin: originOf(cfg, spec), lock: lock, wanted: spec}
+	k := &Kernel{store: cfg.Store, origin: originOf(cfg, spec), lock: lock, wanted: spec.Modules}
 	if err := k.load(ctx, cfg.Arch); err != nil {
-		return nil, recipes.At("kernel", fmt.Errorf("%s: %w", lock.Name, err))
+		return nil, blame.At("kernel", fmt.Errorf("%s: %w", lock.Name, err))
 	}
 	return k, nil
 }
@@ -81,8 +79,7 @@ func Fetch(ctx context.Context, cfg Config, spec recipes.Kernel, lock recipes.Lo
 // A summary is the first blob of a prepared kernel. The image follows it, and
 // then the modules, which Groups lists by their place among the blobs.
 type summary struct {
-	Release string
-	Groups  map[Group][]summaryModule
+	Groups map[Group][]summaryModule
 }
 
 type summaryModule struct {
@@ -108,7 +105,7 @@ func (k *Kernel) load(ctx context.Context, arch image.Arch) error {
 	if err := json.Unmarshal(text, &s); err != nil {
 		return err
 	}
-	k.Image, k.Release, k.Modules = blobs[1], s.Release, map[Group][]Module{}
+	k.Image, k.Modules = blobs[1], map[Group][]Module{}
 	for group, modules := range s.Groups {
 		k.Modules[group] = []Module{}
 		for _, m := range modules {
@@ -134,7 +131,7 @@ func (k *Kernel) prepare(ctx context.Context, arch image.Arch) ([]cache.Blob, er
 	if err != nil {
 		return nil, err
 	}
-	s := summary{Release: cmp.Or(c.release, boot.release()), Groups: map[Group][]summaryModule{}}
+	s := summary{Groups: map[Group][]summaryModule{}}
 	blobs := make([]cache.Blob, 2)
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		names, err := c.modules.closure(groups[group])

@@ -8,15 +8,16 @@ import (
 	"github.com/gondolin/gondolin/cache/image"
 )
 
-// A Group is a set of modules that the guest loads together.
+// A Group is a set of modules that the guest loads together, under the name by
+// which its agent asks for them.
 type Group string
 
-// The groups. All but Boot are loaded when they are first needed.
+// All but the first are loaded when they are first needed.
 const (
-	Boot    Group = "boot"
-	Network Group = "net"
-	FUSE    Group = "fuse"
-	Overlay Group = "overlay"
+	bootGroup    Group = "boot"
+	networkGroup Group = "net"
+	fuseGroup    Group = "fuse"
+	overlayGroup Group = "overlay"
 )
 
 // A requirement is an option that a sandbox's kernel must have.
@@ -41,14 +42,14 @@ var requirements = []requirement{
 	{option: "CONFIG_CGROUPS", purpose: "ending and limiting commands"},
 	{option: "CONFIG_INET", purpose: "TCP/IP"},
 	{option: "CONFIG_PCI", purpose: "devices"},
-	{option: "CONFIG_PCI_HOST_GENERIC", purpose: "devices", module: "pci_host_generic", group: Boot, arch: image.ARM64},
-	{option: "CONFIG_VIRTIO_PCI", purpose: "devices", module: "virtio_pci", trace: "virtio-pci\x00", group: Boot},
-	{option: "CONFIG_VIRTIO_CONSOLE", purpose: "talking to the host", module: "virtio_console", trace: "virtio-ports", group: Boot},
-	{option: "CONFIG_VIRTIO_BLK", purpose: "the root disk", module: "virtio_blk", trace: "virtio_blk", group: Boot},
-	{option: "CONFIG_EXT4_FS", purpose: "the root file system", module: "ext4", trace: "EXT4-fs", group: Boot},
-	{option: "CONFIG_VIRTIO_NET", purpose: "the network", module: "virtio_net", trace: "virtio_net\x00", group: Network},
-	{option: "CONFIG_FUSE_FS", purpose: "mounts", module: "fuse", trace: "fuseblk", group: FUSE},
-	{option: "CONFIG_OVERLAY_FS", purpose: "build steps and roots in memory", module: "overlay", trace: "overlayfs: ", group: Overlay},
+	{option: "CONFIG_PCI_HOST_GENERIC", purpose: "devices", module: "pci_host_generic", group: bootGroup, arch: image.ARM64},
+	{option: "CONFIG_VIRTIO_PCI", purpose: "devices", module: "virtio_pci", trace: "virtio-pci\x00", group: bootGroup},
+	{option: "CONFIG_VIRTIO_CONSOLE", purpose: "talking to the host", module: "virtio_console", trace: "virtio-ports", group: bootGroup},
+	{option: "CONFIG_VIRTIO_BLK", purpose: "the root disk", module: "virtio_blk", trace: "virtio_blk", group: bootGroup},
+	{option: "CONFIG_EXT4_FS", purpose: "the root file system", module: "ext4", trace: "EXT4-fs", group: bootGroup},
+	{option: "CONFIG_VIRTIO_NET", purpose: "the network", module: "virtio_net", trace: "virtio_net\x00", group: networkGroup},
+	{option: "CONFIG_FUSE_FS", purpose: "mounts", module: "fuse", trace: "fuseblk", group: fuseGroup},
+	{option: "CONFIG_OVERLAY_FS", purpose: "build steps and roots in memory", module: "overlay", trace: "overlayfs: ", group: overlayGroup},
 }
 
 // options holds the values in a kernel's configuration.
@@ -68,7 +69,7 @@ func parseOptions(config []byte) options {
 // lacks something. It judges by the configuration where there is one, else by
 // the module lists, else by the text in the kernel itself.
 func bootModules(boot bootImage, config options, modules *moduleSet) (map[Group][]string, error) {
-	groups := map[Group][]string{Boot: nil, Network: nil, FUSE: nil, Overlay: nil}
+	groups := map[Group][]string{bootGroup: nil, networkGroup: nil, fuseGroup: nil, overlayGroup: nil}
 	var lacking []string
 	for _, r := range requirements {
 		switch value := config[r.option]; {

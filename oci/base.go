@@ -13,6 +13,7 @@ import (
 
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -42,10 +43,10 @@ func originOf(cfg Config, spec recipes.Base) origin {
 func Resolve(ctx context.Context, cfg Config, spec recipes.Base) (recipes.LockedBase, error) {
 	platform, err := wantedPlatform(spec.Platform, cfg.Arch)
 	if err != nil {
-		return recipes.LockedBase{}, recipes.At("from.platform", err)
+		return recipes.LockedBase{}, blame.At("from.platform", err)
 	}
 	locked, err := originOf(cfg, spec).resolve(ctx, platform)
-	return locked, blame(spec, err)
+	return locked, blameBase(spec, err)
 }
 
 // Stale reports whether a base that is a file or folder now holds another image
@@ -73,12 +74,12 @@ func Fetch(ctx context.Context, cfg Config, spec recipes.Base, locked recipes.Lo
 		err = originOf(cfg, spec).fetch(ctx, locked, missing)
 	}
 	if err != nil {
-		return nil, blame(spec, err)
+		return nil, blameBase(spec, err)
 	}
 	blobs := make([]cache.Blob, len(locked.Layers))
 	for i, layer := range locked.Layers {
 		if blobs[i], err = cfg.Store.Get(layer.DiffID); err != nil {
-			return nil, blame(spec, err)
+			return nil, blameBase(spec, err)
 		}
 	}
 	return blobs, nil
@@ -93,7 +94,7 @@ func Apply(ctx context.Context, cfg Config, spec recipes.Base, locked recipes.Lo
 	}
 	for i, blob := range blobs {
 		if err := errors.Join(tree.ApplyLayer(ctx, blob.Path), dropStargzFiles(tree)); err != nil {
-			return blame(spec, fmt.Errorf("layer %d of %d: %w", i+1, len(blobs), err))
+			return blameBase(spec, fmt.Errorf("layer %d of %d: %w", i+1, len(blobs), err))
 		}
 	}
 	return nil
@@ -112,11 +113,11 @@ func dropStargzFiles(tree *fstree.Tree) error {
 	return nil
 }
 
-func blame(spec recipes.Base, err error) error {
+func blameBase(spec recipes.Base, err error) error {
 	if err == nil {
 		return nil
 	}
-	return recipes.At("from", fmt.Errorf("%s: %w", spec.Image, err))
+	return blame.At("from", fmt.Errorf("%s: %w", spec.Image, err))
 }
 
 func missingLayers(store *cache.Store, layers []recipes.LockedLayer) (missing []recipes.LockedLayer, err error) {

@@ -53,9 +53,6 @@ const (
 	extensionDataFile = 0x44415441
 )
 
-// ErrNotQcow2 reports a file that does not begin as a qcow2 image does.
-var ErrNotQcow2 = errors.New("not a qcow2 image")
-
 var be = binary.BigEndian
 
 // Extension is a header extension. QEMU keeps and ignores types that it does not
@@ -139,7 +136,7 @@ func readHeader(file io.ReaderAt, fileSize int64) (h header, err error) {
 	}
 	switch {
 	case h.Magic != magic:
-		return h, ErrNotQcow2
+		return h, errors.New("not a qcow2 image")
 	case n < len(start):
 		return h, damaged("the file ends inside its header")
 	case h.Version == 2:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/bytesize"
 	"github.com/gondolin/gondolin/internal/suggest"
 )
@@ -39,7 +40,7 @@ func (r *Recipe) Validate() error {
 	r.check(func(key, format string, args ...any) {
 		err := fmt.Errorf(format, args...)
 		if key != "" {
-			err = At(key, err)
+			err = blame.At(key, err)
 		}
 		faults = append(faults, err)
 	})
@@ -49,11 +50,11 @@ func (r *Recipe) Validate() error {
 // TargetArch returns the architecture that the recipe asks for, itself or by
 // its base's platform, or else the host's.
 func (r *Recipe) TargetArch() image.Arch {
-	return cmp.Or(r.Arch, r.From.PlatformArch(), image.HostArch())
+	return cmp.Or(r.Arch, r.From.platformArch(), image.HostArch())
 }
 
-// PlatformArch returns the architecture in b's platform, if it has a valid one.
-func (b *Base) PlatformArch() image.Arch {
+// platformArch returns the architecture in b's platform, if it has a valid one.
+func (b *Base) platformArch() image.Arch {
 	if b == nil {
 		return ""
 	}
@@ -101,7 +102,7 @@ func (r *Recipe) checkBase(fault faultf) {
 		fault("from.image", "name an image, such as alpine:3.23 or docker-archive:FILE")
 	}
 	checkChoice(fault, "from.pull", string(r.From.Pull), pullPolicies...)
-	switch arch := r.From.PlatformArch(); {
+	switch arch := r.From.platformArch(); {
 	case r.From.Platform == "":
 	case arch == "":
 		fault("from.platform", "no guest can run %q; use linux/amd64 or linux/arm64", r.From.Platform)
@@ -139,7 +140,7 @@ func (k Kernel) check(fault faultf) {
 		fault("kernel.sha256", "it goes with a path or a URL as source; remove it, since the lock pins a distribution's kernel")
 	}
 	checkWords(fault, "kernel.modules", k.Modules)
-	if slices.Contains(k.Modules, "all") && !k.AllModules() {
+	if slices.Contains(k.Modules, "all") && len(k.Modules) > 1 {
 		fault("kernel.modules", `write "all" alone, or list the modules without it`)
 	}
 	if strings.ContainsFunc(k.Cmdline, unicode.IsControl) {
@@ -198,7 +199,7 @@ func (d Disk) check(fault faultf) {
 	if len(d.Label) > maxLabelBytes {
 		fault("disk.label", "%q is longer than the %d bytes that ext4 has for a label", d.Label, maxLabelBytes)
 	}
-	checkChoice(fault, "disk.mode", d.Mode, diskModes...)
+	checkChoice(fault, "disk.mode", string(d.Mode), diskModes...)
 }
 
 func checkChoice(fault faultf, key, value string, choices ...string) {

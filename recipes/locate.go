@@ -3,32 +3,15 @@ package recipes
 import (
 	"errors"
 	"strings"
+
+	"github.com/gondolin/gondolin/internal/blame"
 )
 
-// keyError is a fault that a key of the recipe caused.
-type keyError struct {
-	key string
-	err error
-}
-
-func (e *keyError) Error() string { return e.key + ": " + e.err.Error() }
-func (e *keyError) Unwrap() error { return e.err }
-
-// At blames err on a key of the recipe, given from the top: "kernel.sha256",
-// "alpine.packages[2]", "steps[0].copy.src". [Recipe.Locate] adds the file and
-// the line. At returns nil for nil, and leaves alone an error that already has
-// a key, since the innermost is the most exact.
-func At(key string, err error) error {
-	if _, blamed := errors.AsType[*keyError](err); err == nil || blamed {
-		return err
-	}
-	return &keyError{key, err}
-}
-
-// Locate puts the file and line before an error that [At] has marked, and
-// before each of several that [errors.Join] has joined.
+// Locate puts the file and line before an error that a key of the recipe has
+// caused, and before each of several that [errors.Join] has joined. Package
+// build does so itself; this is for those who call a package such as alpine.
 func (r *Recipe) Locate(err error) error {
-	blamed, ok := errors.AsType[*keyError](err)
+	key, ok := blame.Key(err)
 	if !ok || r.source == nil {
 		return err
 	}
@@ -39,7 +22,7 @@ func (r *Recipe) Locate(err error) error {
 		}
 		return errors.Join(located...)
 	}
-	return r.source.Fault(r.writtenKey(blamed.key), &withoutKey{err, blamed.key})
+	return r.source.Fault(r.writtenKey(key), &withoutKey{err, key})
 }
 
 // writtenKey returns what the recipe's file calls a key.

@@ -16,10 +16,10 @@ import (
 	"github.com/gondolin/gondolin/internal/versioned"
 )
 
-// LockVersion is the newest lock format that this release knows.
-const LockVersion = 1
-
-const maxLockBytes = 16 << 20
+const (
+	lockVersion  = 1 // the newest format that this release knows
+	maxLockBytes = 16 << 20
+)
 
 // ErrDamagedLock is matched by the error for a file that no release wrote as a lock.
 var ErrDamagedLock = errors.New("the lock is damaged; restore it, or make a new one with --update")
@@ -27,7 +27,6 @@ var ErrDamagedLock = errors.New("the lock is damaged; restore it, or make a new 
 // Lock names every input of a recipe by digest. It holds no clock time, mirror
 // or host path, so it is the same wherever it was made.
 type Lock struct {
-	Version       int                    `json:"version"`
 	Architectures map[image.Arch]*Inputs `json:"architectures"`
 }
 
@@ -82,7 +81,7 @@ func ParseLock(name string, data []byte) (*Lock, error) {
 		return nil, fmt.Errorf("%s holds a merge conflict: %w", name, ErrDamagedLock)
 	}
 	lock := &Lock{}
-	err := versioned.Decode(name, bytes.TrimPrefix(data, []byte("\ufeff")), LockVersion, lock)
+	err := versioned.Decode(name, bytes.TrimPrefix(data, []byte("\ufeff")), lockVersion, lock)
 	if _, newer := errors.AsType[*versioned.NewerError](err); newer {
 		return nil, err
 	} else if err != nil {
@@ -107,7 +106,10 @@ func (in *Inputs) complete() bool {
 func (l *Lock) JSON() []byte {
 	// Structs are encoded in the order of their fields, but maps are sorted.
 	var sorted any
-	decoder := json.NewDecoder(bytes.NewReader(encode(l)))
+	decoder := json.NewDecoder(bytes.NewReader(encode(struct {
+		*Lock
+		Version int `json:"version"`
+	}{l, lockVersion})))
 	decoder.UseNumber()
 	if err := decoder.Decode(&sorted); err != nil {
 		panic(err)

@@ -45,12 +45,3 @@ type LockedAPK struct {
 	License   string `json:"license,omitempty"`
 	Origin    string `json:"origin,omitempty"`
 }
-
-// BuildTime returns the build time of the newest package, in seconds since 1970.
-func (l LockedAlpine) BuildTime() int64 {
-	var newest int64
-	for _, p := range l.Packages {
-		newest = max(newest, p.BuildTime)
-	}
-	return newest
-}

@@ -52,7 +52,7 @@ type originalConfig struct {
 		SizeMB uint32 `json:"sizeMb"`
 	} `json:"rootfs"`
 	RuntimeDefaults struct {
-		RootfsMode string `json:"rootfsMode"`
+		RootfsMode image.DiskMode `json:"rootfsMode"`
 	} `json:"runtimeDefaults"`
 	PostBuild struct {
 		Copy     []Copy   `json:"copy"`
@@ -209,19 +209,4 @@ func (c *originalConfig) spell(r *Recipe, key string) string {
 		"disk.label":      "rootfs.label",
 		"disk.mode":       "runtimeDefaults.rootfsMode",
 	}[key], key)
-}
-
-// OriginalConfig returns a starter in the format of the TypeScript Gondolin's
-// build configs, which [Load] reads too.
-func OriginalConfig(arch image.Arch, alpineVersion string) []byte {
-	type alpine struct {
-		Version        string   `json:"version"`
-		KernelPackage  string   `json:"kernelPackage"`
-		RootfsPackages []string `json:"rootfsPackages"`
-	}
-	return encode(struct {
-		Arch   image.Arch `json:"arch"`
-		Distro string     `json:"distro"`
-		Alpine alpine     `json:"alpine"`
-	}{arch, "alpine", alpine{alpineVersion, defaultKernelPackage, defaultPackages}})
 }

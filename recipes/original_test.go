@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/blame"
 )
 
 func TestOriginalConfig(t *testing.T) {
@@ -45,7 +46,7 @@ func TestOriginalConfig(t *testing.T) {
 		path+":11: future: unknown key", path+":11: container: ignored", path+":7: alpine.krunfwVersion: ignored")
 
 	cause := errors.New("cause")
-	assertLines(t, r.Locate(errors.Join(At("alpine.packages[5]", cause), At("steps[1]", cause), At("steps[0].copy.src", cause))).Error(),
+	assertLines(t, r.Locate(errors.Join(blame.At("alpine.packages[5]", cause), blame.At("steps[1]", cause), blame.At("steps[0].copy.src", cause))).Error(),
 		path+":6: alpine.rootfsPackages[2]: cause", path+":9: postBuild.commands[0]: cause", path+":9: postBuild.copy[0].src: cause")
 }
 
@@ -61,11 +62,9 @@ func TestOriginalConfigDefaultsToTheDefaultImage(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, text := range []string{`{"distro": "alpine"}`, string(OriginalConfig(image.AMD64, "3.23"))} {
-		packages := append(mustParse(t, "c.json", text).Alpine.Packages, "alpine-release")
-		if slices.Sort(packages); !slices.Equal(packages, slices.Sorted(slices.Values(base.Alpine.Packages))) {
-			t.Errorf("%s gives %v", text, packages)
-		}
+	packages := append(mustParse(t, "c.json", `{"distro": "alpine"}`).Alpine.Packages, "alpine-release")
+	if slices.Sort(packages); !slices.Equal(packages, slices.Sorted(slices.Values(base.Alpine.Packages))) {
+		t.Errorf("the packages are %v", packages)
 	}
 }
 

@@ -76,7 +76,7 @@ func (r *Recipe) warn(key, message string) {
 // a recipe changes neither its lock nor its image.
 func (r *Recipe) normalize() {
 	words := []*string{&r.Name, &r.User, &r.Workdir, &r.Kernel.Source, &r.Kernel.Cmdline, &r.Disk.Label}
-	keywords := []*string{&r.Disk.Mode, &r.Kernel.SHA256}
+	keywords := []*string{(*string)(&r.Disk.Mode), &r.Kernel.SHA256}
 	if arch, err := image.ParseArch(string(r.Arch)); err == nil {
 		r.Arch = arch
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/blame"
 )
 
 const everyKey = `name: tools
@@ -175,8 +176,8 @@ func TestValidateNamesKeys(t *testing.T) {
 
 func TestLocate(t *testing.T) {
 	r, cause := mustParse(t, "tools.yaml", everyKey), errors.New("cause")
-	wrapped := At("alpine", fmt.Errorf("solving: %w", At("alpine.packages[1]", cause)))
-	err := r.Locate(errors.Join(wrapped, At("kernel.sha256", cause), cause))
+	wrapped := blame.At("alpine", fmt.Errorf("solving: %w", blame.At("alpine.packages[1]", cause)))
+	err := r.Locate(errors.Join(wrapped, blame.At("kernel.sha256", cause), cause))
 	assertLines(t, err.Error(), "tools.yaml:9: alpine.packages[1]: solving: cause", "tools.yaml:10: kernel.sha256: cause", "cause")
 	if !errors.Is(r.Locate(wrapped), cause) {
 		t.Error("the cause was lost")

@@ -91,9 +91,6 @@ type Kernel struct {
 	Cmdline string   `json:"cmdline,omitempty" doc:"More kernel arguments."`
 }
 
-// AllModules reports whether the root gets every module of the kernel.
-func (k Kernel) AllModules() bool { return len(k.Modules) == 1 && k.Modules[0] == "all" }
-
 // Step changes the root. Exactly one of Copy and Run is set, and the other
 // fields go with Run.
 type Step struct {
@@ -117,7 +114,7 @@ type Copy struct {
 
 // Disk is the disk key.
 type Disk struct {
-	Size  Size   `json:"size,omitempty" doc:"Such as 8GiB, the default. The file is sparse."`
-	Label string `json:"label,omitempty" doc:"The file system's label. Default: gondolin-root."`
-	Mode  string `json:"mode,omitempty" doc:"Where a sandbox's writes go: cow (the default), memory or readonly."`
+	Size  Size           `json:"size,omitempty" doc:"Such as 8GiB, the default. The file is sparse."`
+	Label string         `json:"label,omitempty" doc:"The file system's label. Default: gondolin-root."`
+	Mode  image.DiskMode `json:"mode,omitempty" doc:"Where a sandbox's writes go: cow (the default), memory or readonly."`
 }

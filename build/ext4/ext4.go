@@ -25,10 +25,8 @@ import (
 // A change to those bytes makes a new version, and the old ones stay writable.
 const CurrentLayout = 1
 
-// DefaultSize is the size of a disk for which none is given.
-const DefaultSize = 8 << 30
-
 const (
+	defaultSize    = 8 << 30
 	minSize        = 16 << 20
 	maxSize        = 8 << 40
 	maxLabelLength = 16
@@ -36,7 +34,7 @@ const (
 
 // Options describes a disk.
 type Options struct {
-	// Size is the disk's size, from 16 MiB to 8 TiB. Zero means [DefaultSize].
+	// Size is the disk's size, from 16 MiB to 8 TiB. Zero means 8 GiB.
 	Size int64
 	// Fit enlarges a disk that is too small for the tree instead of failing, and
 	// then leaves about a fifth of it free.
@@ -68,7 +66,7 @@ func (e *TooSmallError) Error() string {
 // ascending pass. Faults of the tree and the options are found before the first
 // byte is written.
 func WriteImage(ctx context.Context, w io.Writer, tree *fstree.Tree, options Options) error {
-	options.Size = cmp.Or(options.Size, DefaultSize)
+	options.Size = cmp.Or(options.Size, defaultSize)
 	if err := options.check(); err != nil {
 		return err
 	}

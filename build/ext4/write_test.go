@@ -57,9 +57,9 @@ func TestEveryKindOfFile(t *testing.T) {
 func TestLayoutsAreFrozen(t *testing.T) {
 	golden := map[int]map[int64]string{
 		1: {
-			minSize:     "6d611a27d6e357d9a41c78967b342d985ef06c4c18feb15da8024b78a9a9018a",
-			DefaultSize: "ce33505a072018a5868e967d403cb490b5e4e0881c4a42fbb19f8c029347af8c",
-			100 << 30:   "056f9f56d656e27f656d2570eb0de6110e2b2a455b15b207dc339945ef9c5089",
+			minSize:   "6d611a27d6e357d9a41c78967b342d985ef06c4c18feb15da8024b78a9a9018a",
+			8 << 30:   "ce33505a072018a5868e967d403cb490b5e4e0881c4a42fbb19f8c029347af8c",
+			100 << 30: "056f9f56d656e27f656d2570eb0de6110e2b2a455b15b207dc339945ef9c5089",
 		},
 	}
 	for layout := 1; layout <= CurrentLayout; layout++ {

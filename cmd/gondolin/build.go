@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gondolin/gondolin/alpine"
 	"github.com/gondolin/gondolin/build"
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/imageimport"
@@ -84,8 +83,7 @@ func (f *buildFlags) run(ctx context.Context, app *app, args []string, stdout io
 	case len(args) > 0 && (f.config != "" || f.verify != "" || f.initConfig):
 		return usageErrorf("--config, --verify and --init-config take no recipe beside them")
 	case f.initConfig:
-		_, err := stdout.Write(recipes.OriginalConfig(cmp.Or(f.Arch, image.HostArch()), alpine.DefaultRelease))
-		return err
+		return printOriginalConfig(stdout, cmp.Or(f.Arch, image.HostArch()))
 	case f.verify != "":
 		return verifyFolder(ctx, app, f.verify, stdout)
 	case f.config != "":

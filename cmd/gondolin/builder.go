@@ -16,9 +16,9 @@ import (
 	"github.com/gondolin/gondolin/build"
 	"github.com/gondolin/gondolin/build/stepvm"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/bytesize"
 	"github.com/gondolin/gondolin/oci"
-	"github.com/gondolin/gondolin/recipes"
 )
 
 // buildOptions are the parts of a build's settings that flags fill in. The zero
@@ -60,7 +60,7 @@ func (a *app) build(ctx context.Context, target *build.Target, options buildOpti
 	if len(tags) == 0 {
 		tags = []string{target.Recipe.Name}
 		if _, err := image.ParseTag(tags[0]); err != nil {
-			return nil, target.Recipe.Locate(recipes.At("name", err))
+			return nil, target.Recipe.Locate(blame.At("name", err))
 		}
 	}
 	img, err := a.withRunner(options, func(cfg build.Config) (*image.Image, error) { return target.Build(ctx, cfg) })

@@ -3,12 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/gondolin/gondolin/build"
+	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -57,4 +59,22 @@ func writeNewFile(path string, data []byte) error {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil
+}
+
+// printOriginalConfig prints the default image as a config of the TypeScript Gondolin.
+func printOriginalConfig(stdout io.Writer, arch image.Arch) error {
+	stock, err := recipes.Stock(recipes.DefaultStock)
+	if err != nil {
+		return err
+	}
+	type alpine struct {
+		Version        string   `json:"version"`
+		KernelPackage  string   `json:"kernelPackage"`
+		RootfsPackages []string `json:"rootfsPackages"`
+	}
+	return printJSON(stdout, struct {
+		Arch   image.Arch `json:"arch"`
+		Distro string     `json:"distro"`
+		Alpine alpine     `json:"alpine"`
+	}{arch, "alpine", alpine{stock.Alpine.Version, "linux-virt", stock.Alpine.Packages}})
 }

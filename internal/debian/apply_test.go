@@ -78,7 +78,7 @@ func TestOnTopOfABase(t *testing.T) {
 	}
 	installed, err := Installed(root.Tree)
 	check(t, err)
-	if got := fmt.Sprint(installed); !strings.Contains(got, "{kept 1 amd64 } {lib 2 amd64 } {mawk 1 amd64 } {new 1 amd64 }") {
+	if got := fmt.Sprint(installed); !strings.Contains(got, "{kept 1 amd64} {lib 2 amd64} {mawk 1 amd64} {new 1 amd64}") {
 		t.Errorf("the database lists %s", got)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp"
 
 	"github.com/gondolin/gondolin/build/fstree"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -89,7 +90,7 @@ func (a *archive) loadKeys(cfg Config, spec recipes.Debian, systems []system) er
 		if err == nil {
 			a.keys, err = parseKeyring(data)
 		}
-		return recipes.At("debian.keyring", err)
+		return blame.At("debian.keyring", err)
 	}
 	// An old base may lack the key that signs its suite today, so the host's count too.
 	for _, sys := range systems {

@@ -87,13 +87,13 @@ func infoPath(s stanza, kind string) string {
 }
 
 // Info describes an installed package.
-type Info struct{ Name, Version, Architecture, Homepage string }
+type Info struct{ Name, Version, Architecture string }
 
 // Installed lists, by name, the packages in a tree's dpkg database.
 func Installed(tree *fstree.Tree) (packages []Info, _ error) {
 	db, err := readDatabase(tree)
 	for _, s := range db.installed() {
-		packages = append(packages, Info{s.get("Package"), s.get("Version"), s.get("Architecture"), s.get("Homepage")})
+		packages = append(packages, Info{s.get("Package"), s.get("Version"), s.get("Architecture")})
 	}
 	return packages, err
 }

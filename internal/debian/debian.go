@@ -19,6 +19,7 @@ import (
 	"github.com/gondolin/gondolin/build/fstree"
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/recipes"
 )
 
@@ -79,7 +80,7 @@ func Resolve(ctx context.Context, cfg Config, spec recipes.Debian, base *fstree.
 		key := fmt.Sprintf("%s[%d]", packagesKey, i)
 		r, err := parseRelation(text)
 		if err != nil {
-			return lock, recipes.At(key, err)
+			return lock, blame.At(key, err)
 		}
 		want(key, r)
 	}

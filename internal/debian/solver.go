@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gondolin/gondolin/internal/blame"
 	"github.com/gondolin/gondolin/internal/suggest"
-	"github.com/gondolin/gondolin/recipes"
 )
 
 // maxAttempts bounds the search; a desktop's worth of packages takes about 2,000.
@@ -221,7 +221,7 @@ func (s *solver) explain(n *need, obstacles []string) error {
 			obstacles = append(obstacles, s.catalog.absence(r))
 		}
 	}
-	return recipes.At(cmp.Or(first.key, packagesKey), errors.New(chain+strings.Join(slices.Compact(obstacles), "; ")))
+	return blame.At(cmp.Or(first.key, packagesKey), errors.New(chain+strings.Join(slices.Compact(obstacles), "; ")))
 }
 
 // absence says why nothing matches r.
