@@ -2,6 +2,7 @@ package oci_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -222,4 +223,32 @@ func TestLinkInACacheFolderLeadsNowhere(t *testing.T) {
 	if left := Must(os.ReadDir(filepath.Dir(own))); len(left) != 1 || left[0].Name() != "notes" {
 		t.Errorf("the other folder now holds %v", left)
 	}
+}
+
+// A cache folder of format 1, which every later release must import.
+func TestCacheFormat(t *testing.T) {
+	write := func(config string) string {
+		folder := t.TempDir()
+		blob := func(data string) string {
+			digest := cache.DigestOf([]byte(data))
+			WriteFile(t, filepath.Join(folder, "blobs/sha256", digest.Hex()), data)
+			return fmt.Sprintf(`"digest": "%s", "size": %d`, digest, len(data))
+		}
+		const frame = "\x28\xb5\x2f\xfd\x20\x06\x31\x00\x00result" // zstd, with one raw block
+		manifest := `{"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json",
+			"config": {"mediaType": "application/vnd.gondolin.cache.config.v1+json", ` + blob(config) + `},
+			"layers": [{"mediaType": "application/vnd.gondolin.file.v1+zstd", ` + blob(frame) + `, "annotations": {
+				"org.opencontainers.image.title": "blob", "dev.gondolin.file.size": "6", "dev.gondolin.file.digest": "sha256:f6a214f7a5fcda0c2cee9660b7fc29f5649e3c68aad48e20e950137c98913a68"}}]}`
+		WriteFile(t, filepath.Join(folder, "index.json"), `{"schemaVersion": 2, "manifests": [
+			{"mediaType": "application/vnd.oci.image.manifest.v1+json", `+blob(manifest)+`, "annotations": {"dev.gondolin.slot": "cache/tools/x86_64"}}]}`)
+		return folder
+	}
+	cfg := newConfig(t)
+	Check(t, oci.ImportCache(t.Context(), cfg, write(`{"version": 1, "actions": [{
+		"key": {"kind": "step/1", "inputs": "sha256:52b07d390145bedc82e69dc1ee5c9476465fa97dae35fc346b71e34bbc518faf"},
+		"blobs": [{"digest": "sha256:f6a214f7a5fcda0c2cee9660b7fc29f5649e3c68aad48e20e950137c98913a68", "size": 6}]}]}`), "tools/x86_64"))
+	if got := string(Must(Must(cfg.Store.Lookup(cache.NewKey("step/1", "make", 7)))[0].Bytes())); got != "result" {
+		t.Errorf("the step's result is %q", got)
+	}
+	WantError(t, oci.ImportCache(t.Context(), cfg, write(`{"version": 2}`), "tools/x86_64"), "format version 2", "upgrade")
 }

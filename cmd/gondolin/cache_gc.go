@@ -10,6 +10,7 @@ import (
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/bytesize"
+	"github.com/gondolin/gondolin/internal/duration"
 	"github.com/gondolin/gondolin/internal/savedmemory"
 )
 
@@ -25,7 +26,7 @@ builds need always stays, so this is safe at any moment.`,
 		Args:    cobra.NoArgs,
 	}
 	cmd.Flags().Var((*bytesize.Size)(&collection.Budget), "max-size", "stop once the store is no larger than this")
-	cmd.Flags().DurationVar(&collection.MinAge, "older-than", 0, "spare what was used within this time, such as 72h")
+	cmd.Flags().Var((*duration.Duration)(&collection.MinAge), "older-than", "spare what was used within this time, such as 12h or 7d")
 	cmd.Flags().BoolVar(&collection.DryRun, "dry-run", false, "remove nothing, and list what would go")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

@@ -26,6 +26,9 @@ path that holds a colon.`,
 			if (from == "") == (to == "") {
 				return usageErrorf("exactly one side must be SANDBOX:PATH, as in: gondolin cp ./file work:/tmp")
 			}
+			if source == "" || dest == "" || source == "-" || dest == "-" {
+				return usageErrorf("each side needs a path; for a stream, use: gondolin exec --in %s -- cat FILE", from+to)
+			}
 			sandbox, err := vm.Connect(cmd.Context(), "", from+to)
 			if err != nil {
 				return err

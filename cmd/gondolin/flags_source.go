@@ -45,8 +45,8 @@ func (f *sourceFlags) configure(ctx context.Context, app *app, l *launch) (err e
 			return usageErrorf("--arch: %w", err)
 		}
 	}
-	if err := sandboxes.CheckName(f.name); f.name != "" && err != nil {
-		return usageErrorf("--name: %w", err)
+	if err := checkNameFlag(f.name); err != nil {
+		return err
 	}
 	if err := config.Validate(); err != nil {
 		return usageErrorf("%w", err)
@@ -62,6 +62,14 @@ func (f *sourceFlags) configure(ctx context.Context, app *app, l *launch) (err e
 	}
 	config.Image, err = app.sandboxImage(ctx, config.Image, config.Arch)
 	return err
+}
+
+// checkNameFlag checks the optional --name of a sandbox or a snapshot.
+func checkNameFlag(name string) error {
+	if err := sandboxes.CheckName(name); name != "" && err != nil {
+		return usageErrorf("--name: %w", err)
+	}
+	return nil
 }
 
 // sandboxImage builds, pulls or imports an image where ref asks for that, and

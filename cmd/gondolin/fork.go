@@ -36,6 +36,9 @@ With --name, one copy gets that name, and several get NAME-1, NAME-2 and so on.`
 		if flags.source.image != "" || flags.source.resume != "" {
 			return usageErrorf("a fork starts from its sandbox, so it takes neither --image nor --resume")
 		}
+		if err := checkNameFlag(flags.source.name); err != nil {
+			return err
+		}
 		ids, err := fork(cmd.Context(), app, args[0], flags, *count)
 		for _, id := range ids {
 			fmt.Fprintln(cmd.OutOrStdout(), id)

@@ -30,6 +30,9 @@ print its ID. The host's architecture is taken if REF has it.`,
 				return usageErrorf("--tag: %w", err)
 			}
 		}
+		if name, stock := stockName(args[0]); stock {
+			return usageErrorf("%s is a stock recipe, which is built here and not pulled; run: gondolin build %[1]s", name)
+		}
 		if len(*tags) == 0 {
 			*tags = args
 		}

@@ -39,7 +39,7 @@ func (a *app) image(ctx context.Context, ref string, arch image.Arch) (*image.Im
 	if _, incomplete := errors.AsType[*image.IncompleteError](err); !incomplete && !errors.Is(err, image.ErrNotFound) {
 		return img, err
 	}
-	if name := strings.TrimSuffix(ref, ":latest"); slices.Contains(recipes.StockNames(), name) {
+	if name, stock := stockName(ref); stock {
 		target, err := build.Stock(store, name)
 		if err != nil {
 			return nil, err
@@ -48,6 +48,11 @@ func (a *app) image(ctx context.Context, ref string, arch image.Arch) (*image.Im
 		return a.build(ctx, target, options)
 	}
 	return a.pullMissing(ctx, ref, arch, err)
+}
+
+func stockName(ref string) (name string, stock bool) {
+	name = strings.TrimSuffix(ref, ":latest")
+	return name, slices.Contains(recipes.StockNames(), name)
 }
 
 // isRecipeFile keeps a file that only happens to have a tag's name, such as a

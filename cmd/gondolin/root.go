@@ -53,6 +53,9 @@ func classifyUsage(cmd *cobra.Command) {
 		if checkArgs != nil {
 			err = checkArgs(cmd, args)
 		}
+		if err != nil && strings.Contains(err.Error(), "arg(s)") { // Cobra only counts.
+			err = fmt.Errorf("the wrong number of arguments; write: %s", strings.TrimSuffix(cmd.UseLine(), " [flags]"))
+		}
 		if err = errors.Join(err, cmd.ValidateRequiredFlags(), rewordConflict(cmd.ValidateFlagGroups())); err != nil {
 			return usageErrorf("%w", err)
 		}

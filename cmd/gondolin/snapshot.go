@@ -51,8 +51,8 @@ If the snapshot fails, the sandbox goes on running.`,
 
 // saveSandbox returns the snapshot's ID even if the sandbox then fails to stop.
 func saveSandbox(ctx context.Context, app *app, ref string, options vm.SnapshotOptions, keep bool) (cache.Digest, error) {
-	if err := sandboxes.CheckName(options.Name); options.Name != "" && err != nil {
-		return cache.Digest{}, usageErrorf("--name: %w", err)
+	if err := checkNameFlag(options.Name); err != nil {
+		return cache.Digest{}, err
 	}
 	if entry, err := app.findSandbox(ctx, ref); err == nil && entry.State == sandboxes.Stopped && entry.Name != "" {
 		id, err := vm.SnapshotStopped(ctx, "", entry.Name, options)

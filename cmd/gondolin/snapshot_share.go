@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gondolin/gondolin/cache"
-	"github.com/gondolin/gondolin/internal/sandboxes"
 	"github.com/gondolin/gondolin/oci"
 	"github.com/gondolin/gondolin/runtime/snapshot"
 )
@@ -56,8 +55,8 @@ func newSnapshotPullCommand(app *app) *cobra.Command {
 	arch := archFlag(cmd)
 	name := cmd.Flags().String("name", "", "a `NAME` for the snapshot")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := sandboxes.CheckName(*name); *name != "" && err != nil {
-			return usageErrorf("--name: %w", err)
+		if err := checkNameFlag(*name); err != nil {
+			return err
 		}
 		cfg, err := app.ociConfig(*arch)
 		if err != nil {

@@ -18,6 +18,11 @@ func (d *Duration) Set(text string) error {
 	if _, err := strconv.ParseFloat(compact, 64); err == nil {
 		compact += "s"
 	}
+	if number, inDays := strings.CutSuffix(compact, "d"); inDays {
+		if days, err := strconv.ParseFloat(number, 64); err == nil {
+			compact = strconv.FormatFloat(24*days, 'f', -1, 64) + "h"
+		}
+	}
 	parsed, err := time.ParseDuration(compact)
 	if err != nil || parsed < 0 {
 		return fmt.Errorf("want a duration such as 30s, 5m or 1h30m, not %q", text)

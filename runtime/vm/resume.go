@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/bytesize"
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/runtime/internal/machine"
@@ -47,6 +48,9 @@ func (h *host) resumeMachine(ctx context.Context, config machine.Config) (_ *mac
 	if len(differences) > 0 {
 		return nil, fmt.Errorf("the memory in %s resumes only on the machine that it was saved on (%s); make them alike, %s",
 			h.config.Resume, wire.Printable(strings.Join(differences, "; ")), orDisk)
+	}
+	if config.Spec.Arch != image.HostArch() && cmp.Or(h.config.Accel, Auto) == Auto {
+		h.log.Warn(fmt.Sprintf("the snapshot is for %s, unlike this host; emulating with tcg, which is slower", config.Spec.Arch))
 	}
 	m, err := machine.Resume(ctx, config, f.Blob.Digest, f.OpenMemory)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -214,4 +215,20 @@ func TestRootThatNamesAHostFileIsRefused(t *testing.T) {
 	root, _ := os.ReadFile(dir + "/root")
 	forged := variant(t, home, func(store *cache.Store, m *image.Manifest) { m.Rootfs = putAsset(t, store, root) })
 	wantRefusal(t, vm.Config{Home: home, Image: forged}, "the image's root disk", "external file")
+}
+
+func TestForeignSnapshotResumesWithAWarning(t *testing.T) {
+	config := vm.Config{Home: vmtest.FreshHome(t, vmtest.Foreign), Image: string(vmtest.Foreign)}
+	original := launch(t, config)
+	script(t, original, "echo kept >/root/note")
+	config.Image, config.Resume = "", save(t, original, vm.SnapshotOptions{WithMemory: true, Temporary: true})
+	for _, config.ResumeOptions.DiskOnly = range []bool{false, true} {
+		var warnings bytes.Buffer
+		config.Logger = slog.New(slog.NewTextHandler(&warnings, nil))
+		resumed := launch(t, config)
+		wantScript(t, resumed, "cat /root/note; uname -m", "kept\n"+string(vmtest.Foreign.Arch()))
+		if resumed.Close(); !strings.Contains(warnings.String(), "emulating with tcg") {
+			t.Errorf("with %+v it warned %q", config.ResumeOptions, &warnings)
+		}
+	}
 }
