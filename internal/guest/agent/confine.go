@@ -23,6 +23,26 @@ func init() {
 type confinement struct {
 	// paths is nil where every path is open, or the kernel has no Landlock.
 	paths *pathRules
+	// userNamespaces is the kernel's limit on them without confinement.
+	userNamespaces string
+}
+
+// switchUserNamespaces forbids them under confinement. One would make a command
+// root of its own, with much more of the kernel within reach, and a filter cannot
+// see the flags of clone3.
+func switchUserNamespaces(from, to *confinement) error {
+	const setting = "/proc/sys/user/max_user_namespaces"
+	limit := readSmall(setting)
+	if from != nil {
+		limit = from.userNamespaces
+	}
+	if limit == "" { // The kernel has none.
+		return nil
+	}
+	if to != nil {
+		to.userNamespaces, limit = limit, "0"
+	}
+	return os.WriteFile(setting, []byte(limit), 0)
 }
 
 func (a *agent) confine(_ context.Context, request *wire.Confinement) (enforced bool, err error) {
@@ -39,17 +59,15 @@ func (a *agent) confine(_ context.Context, request *wire.Confinement) (enforced 
 		if err := checkDirectory(cmp.Or(a.currentDefaults().Dir, "/"), true, who); err != nil {
 			return false, err
 		}
-		// A user namespace would make the command root of its own, with much more
-		// of the kernel within reach. A filter cannot see the flags of clone3.
-		if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return false, err
-		}
 		if c = new(confinement); request.Paths {
 			c.paths = newPathRules(*request)
 		}
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if err := switchUserNamespaces(a.confinement, c); err != nil {
+		return false, err
+	}
 	a.confinement = c
 	return c != nil && c.paths != nil, nil
 }

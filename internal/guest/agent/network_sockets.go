@@ -59,6 +59,10 @@ func programsOf(_ context.Context, wanted wire.Connection) (programs []string, _
 			break
 		}
 	}
+	// Root is not confined and can pose as any program, so it counts as none.
+	if pid > 0 && strings.Contains(readSmall(procPath(pid, "status")), "\nUid:\t0\t") {
+		return []string{"root"}, nil
+	}
 	// The agent itself is everyone's ancestor, and no rule should be able to name it.
 	for ; pid > 1 && len(programs) < wire.MaxPrograms; pid = parentOf(pid) {
 		if program, err := os.Readlink(procPath(pid, "exe")); err == nil {
