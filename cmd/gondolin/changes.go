@@ -125,6 +125,7 @@ func printChanges(w io.Writer, changes []fileChange) error {
 }
 
 // mentionChanges says how to review what a sandbox that has stopped still holds.
+// One with neither a name nor changes is removed.
 func mentionChanges(app *app, sandbox string) {
 	changes, _ := reviewChanges(context.Background(), sandbox, (*vfs.Overlay).Changes) // Without any, it may be gone.
 	if len(changes) > 0 {

@@ -20,6 +20,9 @@ func (f *lifetimeFlags) define(flags *pflag.FlagSet) {
 }
 
 func (f *lifetimeFlags) configure(_ context.Context, _ *app, l *launch) error {
+	if l.flags.set.Changed("share-workspace") && !l.flags.set.Changed("idle-timeout") {
+		f.idle = duration.Duration(shellIdleTimeout)
+	}
 	if f.idle > 0 && l.flags.background {
 		l.onStart = append(l.onStart, func(_ context.Context, sandbox *vm.Sandbox) error { return sandbox.StopWhenIdle(time.Duration(f.idle)) })
 	}

@@ -33,7 +33,7 @@ func init() {
 type mountFlags struct {
 	host, memory          []string
 	hide, shadow, protect []string
-	inherit               string
+	inherit, workspace    string
 }
 
 func (f *mountFlags) define(flags *pflag.FlagSet) {
@@ -43,7 +43,8 @@ func (f *mountFlags) define(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.shadow, "shadow", nil, "give the guest its own of what `GLOB` matches, as in node_modules (repeatable)")
 	flags.StringArrayVar(&f.protect, "protect", nil, "let what `GLOB` matches be read but not changed, as in .git/hooks (repeatable)")
 	flags.StringVar(&f.inherit, "inherit-layers", "", "start from a copy of this sandbox's copy-on-write and shadow layers")
-	flags.Lookup("inherit-layers").Hidden = true
+	flags.StringVar(&f.workspace, "share-workspace", "", "share this folder at its own path")
+	flags.Lookup("inherit-layers").Hidden, flags.Lookup("share-workspace").Hidden = true, true
 }
 
 func (f *mountFlags) configure(_ context.Context, app *app, l *launch) error {
@@ -61,19 +62,23 @@ func (f *mountFlags) configure(_ context.Context, app *app, l *launch) error {
 		}
 		l.config.Shares = append(l.config.Shares, share)
 	}
+	if f.workspace != "" {
+		l.config.Shares = withWorkspace(l.config.Shares, f.workspace)
+	}
 	var shared, reviewable bool
 	for i := range l.config.Shares {
 		if share := &l.config.Shares[i]; share.Host != "" {
 			share.Hide = slices.Concat(share.Hide, f.hide)
 			share.Shadow = slices.Concat(share.Shadow, f.shadow)
 			share.Protect = slices.Concat(share.Protect, f.protect)
-			share.Inherit, shared, reviewable = f.inherit, true, reviewable || share.Mode == vm.ShareCopyOnWrite
+			share.Inherit, share.KeepShadow = f.inherit, l.flags.succeeded
+			shared, reviewable = true, reviewable || share.Mode == vm.ShareCopyOnWrite
 		}
 	}
 	if !shared && len(f.hide)+len(f.shadow)+len(f.protect) > 0 {
 		return usageErrorf("--hide, --shadow and --protect apply to shared folders; add a --mount-hostfs")
 	}
-	if reviewable {
+	if reviewable && !l.flags.succeeded {
 		l.onStart = append(l.onStart, func(_ context.Context, sandbox *vm.Sandbox) error {
 			l.onExit = append(l.onExit, func() { mentionChanges(app, cmp.Or(sandbox.Name(), sandbox.ID())) })
 			return nil

@@ -23,7 +23,7 @@ func TestParseHostMount(t *testing.T) {
 		"c:/d:/w":        "DIR/c:/d /w rw",
 		"a b:/w:/v:1":    "DIR/a b /w:/v:1 rw",
 		"x:/w:ro:rw":     "DIR/x /w:ro rw",
-		"x:/y:/w":        "both DIR/x:/y and DIR/x exist",
+		"x:/y:/w":        "both DIR/x and DIR/x:/y exist",
 		"x:/w:read-only": `unknown mode "read-only"`,
 		"x:/w:ro,z":      `unknown mode "ro,z"`,
 		"missing:/w":     "DIR/missing: no such file",

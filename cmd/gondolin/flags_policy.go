@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +19,11 @@ import (
 type policyFlags struct {
 	path   string
 	loaded *policyfile.Policy
+	// implied lists the flags that the file has set.
+	implied settings
 }
 
-func init() {
-	registerFlags(stageLast, func() flagGroup { return &guardFlags{} })
-	rememberAs["policy"] = absolutePath
-}
+func init() { rememberAs["policy"] = absolutePath }
 
 func (f *policyFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.path, "policy", "", "take settings from this `FILE` (gondolin's, OpenShell's or clankie's), which allows nothing by default")
@@ -51,7 +51,7 @@ func (f *policyFlags) configure(ctx context.Context, app *app, l *launch) (err e
 	l.onStart = append(l.onStart, func(_ context.Context, sandbox *vm.Sandbox) error {
 		ctx, stop := context.WithCancel(context.Background())
 		l.onExit = append(l.onExit, stop)
-		go f.follow(ctx, app, l.flags, watcher, sandbox)
+		go f.follow(ctx, app, l, watcher, sandbox)
 		return nil
 	})
 	return l.flags.imply(f.loaded)
@@ -59,92 +59,79 @@ func (f *policyFlags) configure(ctx context.Context, app *app, l *launch) (err e
 
 // imply sets the flags that a policy stands for, unless a typed one replaces them.
 func (f *sandboxFlags) imply(p *policyfile.Policy) error {
+	forked := f.background && f.set.Changed("inherit-layers")
 	for _, implied := range p.Flags() {
-		flag := f.set.Lookup(implied.Name)
-		value := flag.Value.(recordedValue).Value
-		forked := f.background && f.set.Changed("inherit-layers")
-		if flag.Changed && value.Type() == "string" || forked && slices.Contains(notForked, flag.Name) {
+		if forked && slices.Contains(notForked, implied.Name) {
 			continue
 		}
-		if implied.Value == "" {
-			implied.Value = flag.NoOptDefVal
+		value := cmp.Or(implied.Value, f.set.Lookup(implied.Name).NoOptDefVal)
+		if err := f.assume(implied.Name, value); err != nil {
+			return fmt.Errorf("%s: as --%s %s: %w", p.Path, implied.Name, value, err)
 		}
-		if err := value.Set(implied.Value); err != nil {
-			return fmt.Errorf("%s: as --%s %s: %w", p.Path, implied.Name, implied.Value, err)
-		}
-		flag.Changed = true
+		f.policy.implied = append(f.policy.implied, setting{implied.Name, value})
 	}
 	return nil
 }
 
+// assume gives a flag a value that is not remembered. It adds to a flag that can
+// be repeated, and leaves any other alone once that is set.
+func (f *sandboxFlags) assume(name, value string) error {
+	flag := f.set.Lookup(name)
+	if flag.Changed && slices.Contains([]string{"string", "bool", "duration"}, flag.Value.Type()) {
+		return nil
+	}
+	flag.Changed = true
+	return flag.Value.(recordedValue).Value.Set(value)
+}
+
 // follow puts each valid edit of the network's rules into force.
-func (f *policyFlags) follow(ctx context.Context, app *app, flags *sandboxFlags, watcher *policyfile.Watcher, sandbox *vm.Sandbox) {
+func (f *policyFlags) follow(ctx context.Context, app *app, l *launch, watcher *policyfile.Watcher, sandbox *vm.Sandbox) {
 	for {
 		edited, err := watcher.Next(ctx)
+		var restart bool
 		if err == nil {
-			err = reloadNetwork(ctx, app, flags, edited, sandbox)
+			restart = !reflect.DeepEqual(edited.Fixed(), f.loaded.Fixed())
+			if file, found := exposed(edited.SecretFiles(), l.config.Shares); found {
+				restart, err = true, fmt.Errorf("a secret now comes from %s, which the guest can reach until the next start", file)
+			} else {
+				err = reloadNetwork(ctx, app, l, edited, sandbox)
+			}
 		}
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
 			app.log.Warn(fmt.Sprintf("the edited policy was not loaded, so the old rules stay:\n%v", err))
-		case !reflect.DeepEqual(edited.Fixed(), f.loaded.Fixed()):
+		case restart:
 			app.log.Warn("reloaded the network rules of " + f.path + "; its other changes wait for the next start")
 		default:
 			app.log.Info("reloaded the network rules of " + f.path)
 		}
+		// No one starts a shell's sandbox by hand, so the next command has to.
+		if restart && l.flags.set.Changed("share-workspace") {
+			app.log.Info("stopping once no command runs, so that the next one gets the whole edit")
+			_ = sandbox.StopWhenIdle(0) // Only a connected sandbox refuses.
+		}
 	}
 }
 
-func reloadNetwork(ctx context.Context, app *app, flags *sandboxFlags, edited *policyfile.Policy, sandbox *vm.Sandbox) (err error) {
-	l := &launch{flags: flags, closed: true}
+func reloadNetwork(ctx context.Context, app *app, running *launch, edited *policyfile.Policy, sandbox *vm.Sandbox) (err error) {
+	l := &launch{flags: running.flags, closed: true}
 	if l.config.Network, err = edited.OpenNetwork(ctx, os.Getenv); err != nil {
 		return err
 	}
-	for _, group := range flags.groups {
-		switch group := group.(type) {
-		case *networkFlags:
-			err = errors.Join(err, group.configure(ctx, app, l))
-		case *sshFlags:
-			err = errors.Join(err, group.addRules(&l.config.Network.SSH))
-		}
-	}
-	if err != nil {
+	l.config.Network.SSH = running.config.Network.SSH
+	if err := configureGroup[*networkFlags](ctx, app, l); err != nil {
 		return err
 	}
 	return sandbox.SetNetwork(ctx, l.config.Network)
 }
 
-// gitControls are the parts of a repository that make git run programs on the host.
-var gitControls = []string{".git/hooks", ".git/config", ".git/config.worktree", ".git/commondir", ".git/modules/**/hooks", ".git/modules/**/config"}
-
-// guardFlags keep the guest from what the host obeys, once the user and all mounts are known.
-type guardFlags struct{ git bool }
-
-func (f *guardFlags) define(flags *pflag.FlagSet) {
-	flags.BoolVar(&f.git, "protect-git", false, "protect .git/hooks and .git/config in shared folders (the default for shell and mcp)")
-}
-
-func (f *guardFlags) configure(_ context.Context, _ *app, l *launch) error {
-	loaded := l.flags.policy.loaded
-	if loaded != nil {
-		l.config.Confinement = loaded.Confinement(l.config.User)
-	}
-	for i := range l.config.Shares {
-		share := &l.config.Shares[i]
-		if loaded != nil {
-			if err := loaded.Guard(share); err != nil {
-				return err
-			}
-		}
-		if !f.git || share.Host == "" {
-			continue
-		}
-		share.Protect = slices.Concat(share.Protect, gitControls)
-		// In a linked work tree this file says where the rest is.
-		if info, err := os.Lstat(share.Host + "/.git"); err == nil && !info.IsDir() {
-			share.Protect = append(share.Protect, "/.git")
+// configureGroup lets one group of flags speak alone.
+func configureGroup[Group flagGroup](ctx context.Context, app *app, l *launch) error {
+	for _, group := range l.flags.groups {
+		if wanted, ok := group.(Group); ok {
+			return wanted.configure(ctx, app, l)
 		}
 	}
 	return nil
@@ -160,5 +147,5 @@ func (f *sandboxFlags) setDefault(name, value string) error {
 
 // setHarnessDefaults sets what `shell` and `mcp` have in common.
 func (f *sandboxFlags) setHarnessDefaults() error {
-	return errors.Join(f.setDefault("policy", os.Getenv("GONDOLIN_POLICY")), f.setDefault("protect-git", "true"))
+	return errors.Join(f.setDefault("policy", os.Getenv("GONDOLIN_POLICY")), f.setDefault("for-agent", "true"))
 }

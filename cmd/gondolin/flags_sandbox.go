@@ -73,11 +73,13 @@ type sandboxFlags struct {
 	background bool
 	// discreet keeps a start's notes off standard error unless it fails.
 	discreet bool
+	// succeeded says that another sandbox may take over this one's layers when it stops.
+	succeeded bool
 }
 
 func newSandboxFlags() *sandboxFlags {
 	f := &sandboxFlags{set: pflag.NewFlagSet("sandbox", pflag.ContinueOnError)}
-	f.groups = []flagGroup{&f.policy, &workspaceFlags{}, &f.process}
+	f.groups = []flagGroup{&f.policy, &f.process}
 	for _, constructors := range flagGroups {
 		for _, constructor := range constructors {
 			f.groups = append(f.groups, constructor())

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -36,13 +37,21 @@ some, and the model cannot add to them. It reads GONDOLIN_POLICY.`,
 				return err
 			}
 		}
+		var last string
 		err = mcpserver.Serve(cmd.Context(), &mcp.StdioTransport{}, mcpserver.Config{
 			Version: readVersion().Version,
 			Store:   store,
 			Start: func(ctx context.Context, launch mcpserver.Launch) (*vm.Sandbox, func() error, error) {
-				return startForModel(ctx, app, flags.given, launch)
+				sandbox, stop, err := startForModel(ctx, app, flags.given, launch)
+				if err == nil {
+					last = cmp.Or(sandbox.Name(), sandbox.ID())
+				}
+				return sandbox, stop, err
 			},
 		})
+		if last != "" {
+			mentionChanges(app, last)
+		}
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -62,6 +71,6 @@ func startForModel(ctx context.Context, app *app, given settings, launch mcpserv
 	if err != nil {
 		return nil, nil, err
 	}
-	flags.audit = launch.Audit
+	flags.audit, flags.succeeded = launch.Audit, true
 	return flags.start(ctx, app)
 }

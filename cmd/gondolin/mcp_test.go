@@ -35,7 +35,7 @@ func TestOfficialMCPClientDrivesATask(t *testing.T) {
 	u, project := newShellUser(t), t.TempDir()
 	layFiles(t, project, map[string]string{
 		".git/hooks/sample": "",
-		"policy.yaml":       "user: agent\nlimits: {max-output: 1M}\nmounts: [{host: ., guest: /project, mode: cow}]\nnetwork: {hosts: {other.test: 127.0.0.1}}",
+		"policy.yaml":       "user: agent\nlimits: {max-output: 1M}\nmounts: [{host: ., guest: /project, mode: cow, shadow: [cache]}]\nnetwork: {hosts: {other.test: 127.0.0.1}}",
 	})
 	client := exec.Command(testenv.Tool(t, "node"), "testdata/mcp_client.mjs", "--policy", project+"/policy.yaml")
 	client.Env = append(u.command().Env, "MCP_SDK_PREFIX="+installMCPClient(t))

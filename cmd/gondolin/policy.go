@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -23,7 +25,7 @@ func newPolicyCommand(app *app) *cobra.Command {
 	check.RunE = func(cmd *cobra.Command, args []string) error {
 		p, err := policyfile.Load(args[0])
 		if err == nil {
-			err = newSandboxFlags().imply(p)
+			err = checkImpliedFlags(cmd.Context(), app, p)
 		}
 		if err != nil {
 			return err
@@ -49,4 +51,16 @@ func newPolicyCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{Use: "policy", Short: "Work on policy files"}
 	cmd.AddCommand(check)
 	return cmd
+}
+
+// checkImpliedFlags judges the keys that stand for flags, short of reading SSH keys.
+func checkImpliedFlags(ctx context.Context, app *app, p *policyfile.Policy) error {
+	l := &launch{flags: newSandboxFlags(), closed: true}
+	if err := l.flags.imply(p); err != nil {
+		return err
+	}
+	if err := errors.Join(configureGroup[*networkFlags](ctx, app, l), configureGroup[*wayInFlags](ctx, app, l)); err != nil {
+		return fmt.Errorf("%s: as %s", p.Path, err.Error()) // Not wrapped, since it is no fault of usage.
+	}
+	return nil
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -68,6 +70,12 @@ network_policies:
 `
 	layFiles(t, project, map[string]string{"policy.yaml": policy})
 	wantText(t, u.run("policy", "check", project+"/policy.yaml"), "valid OpenShell policy", "GET/HEAD/OPTIONS to example.com:"+port, "only from /usr/bin/curl")
+	agent, err := net.Listen("unix", project+"/a")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer agent.Close()
+	flags = append(flags, "--ssh-allow-host", "other.test", "--ssh-agent="+project+"/a", "--ssh-known-hosts", os.DevNull)
 	u.run(append([]string{"start", "--name", "box", "--policy", project + "/policy.yaml", "--mount-hostfs", project + ":/project", "--cwd", "/project"}, flags...)...)
 
 	url := "https://example.com:" + port + "/"
@@ -84,8 +92,12 @@ network_policies:
 		wantText(t, u.shell("box", script), wants...)
 	}
 
+	wantText(t, u.run("exec", "--in", "box", "--user", "root", "--", "curl", "-sS", url), "Read the API", `from "root"`)
+
 	layFiles(t, project, map[string]string{"policy.yaml": strings.Replace(policy, "read-only", "read-write", 1)})
 	eventually(t, "the edit is in force", func() bool { return strings.Contains(u.shell("box", "curl -sS -d x "+url), "served POST") })
+	// The rules for SSH come from flags, and outlast the edit.
+	wantText(t, u.shell("box", `bash -c 'exec 3<>/dev/tcp/other.test/22; printf "SSH-2.0-test\r\n" >&3; head -1 <&3'`), "SSH-2.0-")
 	layFiles(t, project, map[string]string{"policy.yaml": strings.Replace(policy, "read-only", "reed-only", 1)})
 	eventually(t, "the broken edit is reported", func() bool { return strings.Contains(u.run("logs", "box"), "old rules stay") })
 	wantText(t, u.shell("box", "curl -sS -d x "+url), "served POST")
@@ -104,7 +116,7 @@ func TestTransparentShell(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	layFiles(t, project, map[string]string{".git/config": "[core]", ".git/hooks/a": "", "sub/in": "one", "clankie.json": `{
+	layFiles(t, project, map[string]string{".git/config": "[core]", ".git/hooks/a": "", "sub/in": "one", "vendor/lib/.git/config": "", "clankie.json": `{
 		// The value makes this file a secret too.
 		"sandbox": {"network": {"mode": "allowlist", "allowedHosts": ["*.test"], "blockedHosts": ["other.test"],
 			"secrets": {"KEY": {"value": "the-real-value", "hosts": ["example.com"]}}}}}`})
@@ -136,8 +148,8 @@ func TestTransparentShell(t *testing.T) {
 		}
 	}
 	out, _ := shell("", "-c", `curl -sS -H "X-Key: $KEY" https://example.com:`+port+`; curl -sS https://other.test; cat clankie.json
-		echo x >.git/config; echo x >>.git/config; touch .git/hooks/b; mv .git old; echo kept >/root/note`)
-	wantText(t, out, "real secret: true", "other.test", "block", "clankie.json: No such file", "cannot touch", "cannot move")
+		echo x >.git/config; echo x >>.git/config; touch .git/hooks/b; rm vendor/lib/.git/config; mv .git old; echo kept >/root/note`)
+	wantText(t, out, "real secret: true", "other.test", "block", "clankie.json: No such file", "cannot touch", "cannot remove", "cannot move")
 	if config, _ := os.ReadFile(project + "/.git/config"); string(config) != "[core]" {
 		t.Errorf(".git/config became %q", config)
 	}
@@ -145,6 +157,58 @@ func TestTransparentShell(t *testing.T) {
 	u.run("stop", u.list()[0].ID)
 	if out, _ := shell("", "-c", "cat /root/note"); out != "kept\n" || u.list()[0].State != vm.Running {
 		t.Errorf("after a stop: %q", out)
+	}
+}
+
+func TestTheShellFollowsEditsToItsPolicy(t *testing.T) {
+	u, project := newShellUser(t), t.TempDir()
+	edit := func(policy string) {
+		layFiles(t, project, map[string]string{"policy.yaml": "network: false\n" + policy})
+	}
+	shell := func(script string) string {
+		cmd := u.command("shell", "--policy", project+"/policy.yaml", "--workspace", project, "-c", script)
+		out, _ := cmd.CombinedOutput()
+		return string(out)
+	}
+	layFiles(t, project, map[string]string{".env": "visible", "locked/file": ""})
+	edit("mounts: [{host: locked, guest: /locked, mode: ro}]\nprotect-git: false")
+	wantText(t, shell("echo kept >/root/note; cat .env; mkdir -p .git/hooks && echo ' made'; touch locked/new"), "visible made", "Read-only")
+
+	edit("mounts: [{host: ., guest: /work, hide: [/work/.env]}]")
+	eventually(t, "the edit is in force", func() bool { return strings.Contains(shell("cat .env"), "No such file") })
+	wantText(t, shell("cat /root/note; touch .git/hooks/x"), "kept", "Permission denied")
+
+	edit("mounts: 5 5: [")
+	wantText(t, shell("cat /root/note"), "its old rules stay", "kept")
+	edit("image: lite:latest")
+	if out := shell("cat /root/note"); !strings.Contains(out, "No such file") || len(u.list()) != 2 {
+		t.Errorf("with another image: %q in %+v", out, u.list())
+	}
+}
+
+func TestFilesThatTheHostReliesOnAreGuarded(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	layFiles(t, dir, map[string]string{
+		"policy.yaml": "image: tools.yaml\nmounts: [{host: ., guest: /w}]\nssh: {keys: {a.test: key}}\nsecrets: {A: {hosts: a.test, file: token}}",
+		"token":       "value",
+	})
+	flags, err := memo{Flags: settings{{"policy", "policy.yaml"}, {"audit", "log"}}}.flags()
+	l := &launch{flags: flags}
+	if err == nil {
+		err = errors.Join(configureGroup[*policyFlags](t.Context(), &app{}, l), configureGroup[*guardFlags](t.Context(), &app{}, l))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	share := l.config.Shares[0]
+	if got := fmt.Sprint(share.Protect, share.Hide); got != "[/log /policy.yaml /tools.lock.json /tools.yaml] [/key /token]" {
+		t.Errorf("protected and hidden: %s", got)
+	}
+	for file, want := range map[string]bool{"token": false, "../elsewhere": false, "new-token": true} {
+		if _, got := exposed([]string{file}, l.config.Shares); got != want {
+			t.Errorf("%s: exposed is %t", file, got)
+		}
 	}
 }
 
@@ -158,6 +222,8 @@ func TestShellArguments(t *testing.T) {
 		"--policy p --cold -e -c CMD":       "[--policy p --cold] [-e -c CMD]",
 		"-o pipefail -c CMD --policy=p":     "[--policy=p] [-o pipefail -c CMD]",
 		"--norc -c --login CMD name --cold": "[] [-l -c CMD name --cold]",
+		"-c --policy=p":                     "[] [-c --policy=p]",
+		"-lc -e --audit x":                  "[] [-lc -e --audit x]",
 		"-c -- --cold":                      "[] [-c -- --cold]",
 	} {
 		if got := fmt.Sprint(splitShellArgs(flags, strings.Fields(line))); got != want {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -17,7 +18,7 @@ import (
 
 const (
 	shellProgramName = "gondolin-sh"
-	shellIdleTimeout = "15m"
+	shellIdleTimeout = 15 * time.Minute
 )
 
 func init() { register(newShellCommand) }
@@ -54,7 +55,7 @@ GONDOLIN_WORKSPACE and GONDOLIN_DEFAULT_IMAGE.`,
 		if help, _ := cmd.Flags().GetBool("help"); help {
 			return cmd.Help()
 		}
-		if err := errors.Join(flags.setHarnessDefaults(), flags.setDefault("idle-timeout", shellIdleTimeout)); err != nil {
+		if err := flags.setHarnessDefaults(); err != nil {
 			return err
 		}
 		flags.discreet = !term.IsTerminal(int(os.Stderr.Fd()))
@@ -68,9 +69,10 @@ GONDOLIN_WORKSPACE and GONDOLIN_DEFAULT_IMAGE.`,
 }
 
 // splitShellArgs takes our long flags from among a shell's arguments, up to where
-// the command's own begin.
+// the command's own begin. What follows -c is the model's text and never ours,
+// however it starts.
 func splitShellArgs(flags *pflag.FlagSet, args []string) (ours, theirs []string) {
-	operands := 0
+	operands, commandDue := 0, false
 	for i := 0; i < len(args); i++ {
 		arg := args[i]
 		name, _, hasValue := strings.Cut(strings.TrimPrefix(arg, "--"), "=")
@@ -80,10 +82,13 @@ func splitShellArgs(flags *pflag.FlagSet, args []string) (ours, theirs []string)
 		case arg == "--login":
 			theirs = slices.Insert(theirs, 0, "-l")
 		case arg == "--noprofile" || arg == "--norc":
+		case commandDue && strings.HasPrefix(arg, "--"):
+			return ours, append(theirs, args[i:]...)
 		case !strings.HasPrefix(arg, "--"):
 			theirs = append(theirs, arg)
+			commandDue = commandDue || strings.HasPrefix(arg, "-") && strings.Contains(arg, "c")
 			if !strings.HasPrefix(arg, "-") && (i == 0 || !strings.HasPrefix(args[i-1], "-") || !strings.HasSuffix(args[i-1], "o")) {
-				operands++
+				operands, commandDue = operands+1, false
 			}
 		case flag != nil && !hasValue && flag.NoOptDefVal == "" && i+1 < len(args):
 			ours = append(ours, arg, args[i+1])

@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"regexp"
 	"slices"
-
-	"github.com/spf13/pflag"
+	"strings"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/internal/policyfile"
 	"github.com/gondolin/gondolin/internal/sandboxes"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
@@ -24,16 +25,33 @@ func (f *sandboxFlags) enterWorkspace(ctx context.Context, app *app, chosen stri
 		return "", err
 	}
 	settings := f.given.without(processFlagNames...).storable()
-	nameOf := func(workspace string) string {
+	stemOf := func(workspace string) string {
 		key := cache.NewKey("shell", workspace, settings, f.process.user, f.source.image, f.source.resume, os.Getenv("GONDOLIN_DEFAULT_IMAGE"))
 		return fmt.Sprintf("shell-%.30s-%.10s", regexp.MustCompile(`[^A-Za-z0-9_.-]`).ReplaceAllString(filepath.Base(workspace), "_"), key.Inputs.Hex())
+	}
+	registry, err := app.sandboxes()
+	if err != nil {
+		return "", err
+	}
+	entries, err := registry.List(ctx)
+	if err != nil {
+		return "", err
+	}
+	runningIn := func(workspace string) string {
+		stem := stemOf(workspace)
+		for _, entry := range entries {
+			if strings.HasPrefix(entry.Name, stem) && entry.State != sandboxes.Stopped {
+				return entry.Name
+			}
+		}
+		return ""
 	}
 
 	workspace := cmp.Or(chosen, os.Getenv("GONDOLIN_WORKSPACE"))
 	if workspace != "" {
 		workspace, err = realFolder(workspace)
 	} else {
-		workspace, err = findWorkspace(ctx, app, dir, nameOf)
+		workspace, err = findWorkspace(dir, runningIn)
 	}
 	if err != nil {
 		return "", err
@@ -41,52 +59,54 @@ func (f *sandboxFlags) enterWorkspace(ctx context.Context, app *app, chosen stri
 	if !contains(workspace, dir) {
 		dir = workspace
 	}
-	return dir, errors.Join(f.setDefault("name", nameOf(workspace)), f.set.Set("share-workspace", workspace))
+	name := stemOf(workspace)
+	if f.policy.path != "" {
+		switch p, err := policyfile.Load(f.policy.path); {
+		case err != nil:
+			if name = runningIn(workspace); name == "" {
+				return "", err
+			}
+			app.log.Warn("the policy is broken, so its old rules stay; see why with: gondolin policy check " + f.policy.path)
+		case p.Image != "" && f.source.image == "":
+			// A disk keeps its image for good, so another image needs another sandbox.
+			name += fmt.Sprintf("-%.6s", cache.NewKey("shell", p.Image).Inputs.Hex())
+		}
+	}
+	return dir, errors.Join(f.setDefault("name", name), f.set.Set("share-workspace", workspace))
 }
 
-func contains(folder, path string) bool {
-	relative, err := filepath.Rel(folder, path)
+func contains(folder, name string) bool {
+	relative, err := filepath.Rel(folder, name)
 	return err == nil && filepath.IsLocal(relative)
 }
 
-// workspaceFlags share a folder at its own path.
-type workspaceFlags struct{ path string }
-
-func (f *workspaceFlags) define(flags *pflag.FlagSet) {
-	flags.StringVar(&f.path, "share-workspace", "", "share this folder at its own path")
-	flags.Lookup("share-workspace").Hidden = true
-}
-
-// configure repeats, at their own paths, the policy's mounts that overlap the
-// workspace, so that it is no way around what they hide or protect.
-func (f *workspaceFlags) configure(_ context.Context, _ *app, l *launch) error {
-	if f.path == "" {
-		return nil
-	}
-	covered := false
-	for _, share := range l.config.Shares {
+// withWorkspace shares a folder at its own path. It repeats, at their own paths,
+// the shares that overlap it, so that it is no way around their modes and globs.
+func withWorkspace(shares []vm.Share, workspace string) []vm.Share {
+	all, covered := slices.Clone(shares), false
+	for _, share := range shares {
 		host, err := realFolder(share.Host)
-		if share.Host == "" || err != nil || !contains(host, f.path) && !contains(f.path, host) {
+		if share.Host == "" || err != nil || !contains(host, workspace) && !contains(workspace, host) {
 			continue
 		}
-		covered = covered || contains(host, f.path)
-		if share.Guest != host {
+		covered = covered || contains(host, workspace)
+		if !slices.ContainsFunc(all, func(other vm.Share) bool { return path.Clean(other.Guest) == host }) {
 			share.Guest = host
-			l.config.Shares = append(l.config.Shares, share)
+			all = append(all, share)
 		}
 	}
 	if !covered {
-		l.config.Shares = append(l.config.Shares, vm.Share{Host: f.path, Guest: f.path})
+		all = append(all, vm.Share{Host: workspace, Guest: workspace})
 	}
-	return nil
+	return all
 }
 
-func realFolder(path string) (string, error) { return filepath.EvalSymlinks(absolutePath(path)) }
+func realFolder(name string) (string, error) { return filepath.EvalSymlinks(absolutePath(name)) }
 
 // findWorkspace returns the nearest folder around dir whose sandbox is running,
 // else the git repository around it, else dir. It never climbs to the user's
 // home, which holds their credentials.
-func findWorkspace(ctx context.Context, app *app, dir string, nameOf func(string) string) (string, error) {
+func findWorkspace(dir string, runningIn func(string) string) (string, error) {
 	home, _ := os.UserHomeDir()
 	home, _ = filepath.EvalSymlinks(home)
 	var folders []string
@@ -96,14 +116,8 @@ func findWorkspace(ctx context.Context, app *app, dir string, nameOf func(string
 	if len(folders) == 0 {
 		return "", fmt.Errorf("%s holds your whole home folder, so it is not shared unasked; change to a project's folder, or set GONDOLIN_WORKSPACE", dir)
 	}
-	registry, err := app.sandboxes()
-	if err != nil {
-		return "", err
-	}
-	entries, err := registry.List(ctx)
 	for _, folder := range folders {
-		name := nameOf(folder)
-		if slices.ContainsFunc(entries, func(entry sandboxes.Entry) bool { return entry.Name == name && entry.State != sandboxes.Stopped }) {
+		if runningIn(folder) != "" {
 			return folder, nil
 		}
 	}
@@ -112,5 +126,5 @@ func findWorkspace(ctx context.Context, app *app, dir string, nameOf func(string
 			return folder, nil
 		}
 	}
-	return dir, err
+	return dir, nil
 }

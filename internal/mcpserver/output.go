@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 )
 
 // maxText is how much of one output a model is shown.
@@ -49,4 +50,14 @@ func (p *page) Write(b []byte) (int, error) {
 		return 0, errPageFull
 	}
 	return len(b), nil
+}
+
+// wholeCharacters leaves a character that was cut in two for the next page.
+func wholeCharacters(text []byte) []byte {
+	for i := len(text) - 1; i >= max(0, len(text)-utf8.UTFMax); i-- {
+		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) {
+			return text[:i]
+		}
+	}
+	return text
 }

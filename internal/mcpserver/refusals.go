@@ -21,7 +21,7 @@ type refusals struct {
 
 func (r *refusals) note(record audit.Record) {
 	// A hidden file must not give itself away.
-	if record.Verdict != audit.Deny || record.Kind == audit.File && strings.Contains(record.Rule, "hide") {
+	if record.Verdict != audit.Deny || record.Kind == audit.File && strings.HasPrefix(record.Rule, "hide ") {
 		return
 	}
 	what := strings.TrimSpace(record.Method + " " + record.Host + record.Path)

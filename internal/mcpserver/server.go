@@ -6,6 +6,7 @@ package mcpserver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -62,7 +63,8 @@ func Serve(ctx context.Context, transport mcp.Transport, config Config) error {
 	return errors.Join(err, s.retire())
 }
 
-// use calls act with a running sandbox. One that has crashed is replaced.
+// use calls act with a running sandbox. One that has died is replaced, and that
+// call fails, since the model has to know that its files are gone.
 func (s *server) use(ctx context.Context, act func(*vm.Sandbox) error) error {
 	s.mu.RLock()
 	if s.sandbox == nil || s.sandbox.Err() != nil {
@@ -83,10 +85,14 @@ func (s *server) use(ctx context.Context, act func(*vm.Sandbox) error) error {
 }
 
 func (s *server) ensure(ctx context.Context) (err error) {
-	if s.sandbox != nil && s.sandbox.Err() == nil {
-		return nil
+	if s.sandbox != nil {
+		cause := s.sandbox.Err()
+		if cause == nil {
+			return nil
+		}
+		_ = s.retire() // It can only repeat the cause.
+		return fmt.Errorf("%w; this call did nothing, and the next gets a new sandbox, in which processes and files outside the mounts may be gone", cause)
 	}
-	_ = s.retire() // Its crash has been reported to the call that met it.
 	previous, err := s.stoppedWithLayers(ctx)
 	if err != nil {
 		return err
@@ -97,9 +103,31 @@ func (s *server) ensure(ctx context.Context) (err error) {
 		return err
 	}
 	if previous.ID != "" && previous.Name == "" {
-		return vm.Remove(ctx, s.config.Store.Dir(), previous.ID)
+		return s.removeIfInherited(ctx, previous.ID)
 	}
 	return nil
+}
+
+// removeIfInherited spares a sandbox with changes to a mount that the policy no longer has.
+func (s *server) removeIfInherited(ctx context.Context, id string) error {
+	home, left := s.config.Store.Dir(), map[[2]string]bool{}
+	err := errors.Join(
+		vm.Review(ctx, home, id, func(share vm.ShareChanges) error {
+			left[[2]string{share.Host, share.Guest}] = true
+			return nil
+		}),
+		vm.Review(ctx, home, s.sandbox.ID(), func(share vm.ShareChanges) error {
+			delete(left, [2]string{share.Host, share.Guest})
+			return nil
+		}),
+	)
+	if err == nil && len(left) == 0 {
+		err = vm.Remove(ctx, home, id)
+	}
+	if errors.Is(err, vm.ErrNotFound) { // Reviewing has removed one without changes.
+		return nil
+	}
+	return err
 }
 
 // stoppedWithLayers returns the last sandbox, if anything is left of it.

@@ -55,7 +55,7 @@ func (s *server) addTools(protocol *mcp.Server) {
 		Description: "List what was created, changed and deleted in copy-on-write mounts, which the operator has yet to apply."}, s.listChanges)
 	addTextTool(protocol, &mcp.Tool{Name: "snapshot", Description: "Save the sandbox's own disk, to restore it later. Mounted folders are not saved."}, s.snapshot)
 	addTextTool(protocol, &mcp.Tool{Name: "restore", Description: "Put the sandbox's own disk back to a snapshot of this session. " +
-		"All processes end, and mounted folders stay as they are."}, s.restore)
+		"All processes end, the host's folders stay as they are, and mounts in memory are emptied."}, s.restore)
 }
 
 func addTextTool[In any](protocol *mcp.Server, tool *mcp.Tool, handle func(context.Context, In) (string, error)) {
@@ -100,6 +100,7 @@ func (s *server) readFile(ctx context.Context, in readInput) (string, error) {
 		return "", fmt.Errorf("%s is not text; look at it with run_command, as with od or base64", in.Path)
 	}
 	if out.full {
+		out.data = wholeCharacters(out.data)
 		return fmt.Sprintf("%s\n[cut short; go on with offset %d]", out.data, max(0, in.Offset)+int64(len(out.data))), nil
 	}
 	return string(out.data), nil

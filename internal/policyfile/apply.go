@@ -5,7 +5,9 @@ import (
 	"errors"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -46,9 +48,10 @@ func (p *Policy) Apply(config *vm.Config, lookUpEnv func(string) (string, bool))
 	}
 }
 
+// imageIsPath goes by the spelling alone, since a guest may be able to make a file
+// that has a tag's name.
 func (p *Policy) imageIsPath() bool {
-	_, err := os.Stat(p.hostPath(p.Image))
-	return err == nil && strings.ContainsAny(p.Image, "/.")
+	return strings.IndexAny(p.Image, "./~") == 0 || slices.Contains([]string{".yaml", ".yml", ".json", ".jsonc"}, strings.ToLower(filepath.Ext(p.Image)))
 }
 
 // Confinement returns what the policy asks for, given the user that is finally named.
@@ -63,24 +66,9 @@ func (p *Policy) Confinement(user string) *vm.Confinement {
 	}
 }
 
-// Guard keeps the guest from changing, through a share, the policy or what it
-// trusts, and from reading the secrets that it names.
-func (p *Policy) Guard(share *vm.Share) (err error) {
-	// A recipe is trusted too: it can copy any file of the host into the next sandbox.
-	for _, name := range slices.Concat([]string{p.Path, p.Image, p.Audit}, p.Network.UpstreamCA, p.SSH.KnownHosts) {
-		if name != "" && (name != p.Image || p.imageIsPath()) {
-			share.ProtectFile(p.hostPath(name))
-		}
-	}
-	for _, path := range p.secretFiles() {
-		err = errors.Join(err, share.HideFile(path))
-	}
-	return err
-}
-
-// secretFiles includes the files that a secret's command names, since the host
-// runs or reads those.
-func (p *Policy) secretFiles() (paths []string) {
+// SecretFiles returns what must stay out of the guest's sight. That includes the
+// files that a secret's command names, since the host runs or reads those.
+func (p *Policy) SecretFiles() (paths []string) {
 	for _, secret := range p.Secrets {
 		if secret.value != "" {
 			paths = append(paths, p.Path)
@@ -93,10 +81,6 @@ func (p *Policy) secretFiles() (paths []string) {
 				paths = append(paths, path)
 			}
 		}
-	}
-	for _, key := range p.SSH.Keys {
-		file, _, _ := strings.Cut(key, ",")
-		paths = append(paths, p.hostPath(file))
 	}
 	return paths
 }
@@ -186,6 +170,13 @@ func (p *Policy) Flags() (flags []Flag) {
 		flags = append(flags, Flag{Name: "ssh"})
 	}
 	add("audit", p.hostPath, p.Audit)
+	add("arch", strings.TrimSpace, p.Machine.Arch)
+	if p.IdleTimeout != 0 {
+		flags = append(flags, Flag{"idle-timeout", p.IdleTimeout.String()})
+	}
+	if p.ProtectGit != nil {
+		flags = append(flags, Flag{"protect-git", strconv.FormatBool(*p.ProtectGit)})
+	}
 	return flags
 }
 

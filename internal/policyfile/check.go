@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/runtime/policy"
 	"github.com/gondolin/gondolin/runtime/vfs"
 	"github.com/gondolin/gondolin/runtime/vm"
@@ -19,6 +20,10 @@ func (p *Policy) check() {
 	if p.Version > formatVersion {
 		p.doc.Faultf("version", "the policy has version %d, and this gondolin knows up to %d; upgrade gondolin", p.Version, formatVersion)
 	}
+	if p.Machine.Arch != "" {
+		_, err := image.ParseArch(p.Machine.Arch)
+		p.fault("machine.arch", err)
+	}
 	p.choose("machine.accel", &p.Machine.Accel, "auto", "kvm", "hvf", "tcg")
 	p.choose("machine.rootfs-mode", &p.Machine.RootMode, "cow", "memory", "readonly")
 	p.fault("machine.memory", vm.Config{Memory: int64(p.Machine.Memory)}.Validate())
@@ -28,6 +33,8 @@ func (p *Policy) check() {
 	if c := p.Confine; c != nil {
 		p.checkGuestPaths("confine.read-only", c.ReadOnly)
 		p.checkGuestPaths("confine.read-write", c.ReadWrite)
+		p.refuseEmpty("confine.read-only", len(c.ReadOnly)+len(c.ReadWrite), "every path")
+		p.refuseEmpty("confine.read-write", len(c.ReadOnly)+len(c.ReadWrite), "every path")
 		if isOff(c.Enabled) && len(c.ReadOnly)+len(c.ReadWrite) > 0 {
 			p.doc.Faultf("confine.enabled", "the lists of paths would do nothing; remove them, or this key")
 		} else if !isOff(c.Enabled) && p.User != "" && isRoot(p.User) {
@@ -36,6 +43,9 @@ func (p *Policy) check() {
 	}
 	for i := range p.Mounts {
 		p.checkMount(item("mounts", i), &p.Mounts[i])
+		if guest := path.Clean(p.Mounts[i].Guest); slices.ContainsFunc(p.Mounts[:i], func(m Mount) bool { return path.Clean(m.Guest) == guest }) {
+			p.doc.Faultf(item("mounts", i)+".guest", "there are two mounts at %s; keep one", guest)
+		}
 	}
 	p.checkNetwork()
 	for name, secret := range p.Secrets {
@@ -104,6 +114,9 @@ func (p *Policy) checkNetwork() {
 		p.refuseEmpty(key+".allow", len(rule.Allow), "every request")
 		p.refuseEmpty(key+".programs", len(rule.Programs), "every program")
 		p.refuseEmpty(key+".addresses", len(rule.Addresses), "every public address")
+		for i, request := range rule.Allow {
+			p.refuseEmpty(item(key+".allow", i)+".methods", len(request.Methods), "every method")
+		}
 		p.checkRule(key, key+".addresses", rule)
 		if len(rule.Programs) > 0 && p.User != "" && isRoot(p.User) {
 			p.doc.Faultf(key+".programs", "root can pose as any program; name another user")

@@ -22,6 +22,12 @@ type clankieFile struct {
 }
 
 func (p *Policy) readClankie() {
+	// In clankie's format these would be ignored, and every public host allowed.
+	for _, key := range []string{"network.allow", "network.rules", "network.block", "mounts", "confine"} {
+		if p.doc.Has(key) {
+			p.doc.Faultf(key, `this key is gondolin's, but "sandbox" makes the file clankie's; remove one of the two`)
+		}
+	}
 	var file clankieFile
 	for _, unknown := range p.doc.DecodeLenient(&file) {
 		switch rest, ours := strings.CutPrefix(unknown.Key, "sandbox."); {

@@ -2,7 +2,10 @@ package policyfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/gondolin/gondolin/runtime/policy"
@@ -43,7 +46,18 @@ func (p *Policy) Doubts() []string {
 		secret.Value = "unknown"
 		rules.Secrets = append(rules.Secrets, secret)
 	}
-	doubts := p.Warnings
+	doubts := slices.Clone(p.Warnings)
+	for _, m := range p.Mounts {
+		if _, err := os.Stat(p.hostPath(m.Host)); m.Host != "" && err != nil {
+			doubts = append(doubts, fmt.Sprintf("%s cannot be shared: %v", p.hostPath(m.Host), errors.Unwrap(err)))
+		}
+	}
+	if p.User == "" && p.Confinement("") == nil && slices.ContainsFunc(p.Network.Rules, func(r Rule) bool { return len(r.Programs) > 0 }) {
+		doubts = append(doubts, "rules name programs, so the image or --user must name a user other than root")
+	}
+	if len(p.SSH.Allow)+len(p.SSH.Repositories) > 0 && len(p.SSH.Keys) == 0 && !p.SSH.Agent {
+		doubts = append(doubts, "SSH needs a key on the host; add ssh.keys or ssh.agent, or give their flags")
+	}
 	if decider, err := policy.Compile(rules); err == nil {
 		doubts = append(doubts, decider.Warnings()...)
 	}
@@ -91,7 +105,12 @@ func (p *Policy) describeFiles() Section {
 		s.say("  but the guest has its own %s", join(m.Shadow))
 		s.say("  but %s cannot be changed", join(m.Protect))
 	}
-	return s.or("none can be read")
+	s = s.or("none can be read")
+	if p.ProtectGit != nil {
+		s.say("git's hooks and settings %s", map[bool]string{true: "cannot be changed", false: "can be changed, and the host's git runs what they say"}[*p.ProtectGit])
+	}
+	s.say("each decision is appended to %s", p.hostPath(p.Audit))
+	return s
 }
 
 func (p *Policy) describeNetwork() Section {
@@ -122,6 +141,10 @@ func (p *Policy) describeNetwork() Section {
 		s.say("DNS queries leave the host (%s)", n.DNS)
 	}
 	s = s.or("nothing can be reached")
+	for _, name := range sortedKeys(n.Hosts) {
+		s.say("%s", name+" is taken to be "+n.Hosts[name])
+	}
+	s.say("servers are also trusted on the word of %s", join(n.UpstreamCA))
 	s.say("never %s", join(n.Block))
 	if isOff(n.WebSockets) {
 		s.say("never %s", "a WebSocket")

@@ -13,7 +13,7 @@ const formatVersion = 1
 // File is our own format. Relative paths of the host start at the file's folder.
 type File struct {
 	Version int               `json:"version,omitempty" doc:"The format's version: 1."`
-	Image   string            `json:"image,omitempty" doc:"A tag, ID, output folder, recipe file or registry reference."`
+	Image   string            `json:"image,omitempty" doc:"A tag, ID, registry reference or recipe file; or an output folder, as in ./out."`
 	Machine Machine           `json:"machine,omitempty" doc:"The virtual hardware."`
 	User    string            `json:"user,omitempty" doc:"USER[:GROUP], made if the image lacks it. Any user but root is confined."`
 	Workdir string            `json:"workdir,omitempty" doc:"The working directory in the guest."`
@@ -27,10 +27,14 @@ type File struct {
 	SSH     SSH               `json:"ssh,omitempty" doc:"SSH from the guest to other hosts."`
 	Inbound Inbound           `json:"inbound,omitempty" doc:"Ways from the host into the guest."`
 	Audit   string            `json:"audit,omitempty" doc:"A file that gets a JSON line for each decision."`
+
+	ProtectGit  *bool             `json:"protect-git,omitempty" doc:"Protects git's hooks and settings in the mounts. The default for shell and mcp is true."`
+	IdleTimeout duration.Duration `json:"idle-timeout,omitempty" doc:"Stops a sandbox in the background after this long without a client. The default for shell is 15m."`
 }
 
 // Machine is the virtual hardware.
 type Machine struct {
+	Arch     string        `json:"arch,omitempty" doc:"x86_64 or aarch64, where the image offers both."`
 	Memory   bytesize.Size `json:"memory,omitempty" doc:"As in 2G; the default is 1G."`
 	CPUs     int           `json:"cpus,omitempty" doc:"The default is 2."`
 	Accel    string        `json:"accel,omitempty" doc:"auto, kvm, hvf or tcg."`

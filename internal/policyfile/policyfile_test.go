@@ -73,12 +73,31 @@ func TestOwnFormat(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
-	if diff := cmp.Diff([]Flag{{"ssh-allow-repo", "github.com/org/project"}, {"publish", "8080:80"}}, p.Flags()); diff != "" {
+	if diff := cmp.Diff([]Flag{
+		{"ssh-allow-repo", "github.com/org/project"}, {Name: "ssh-agent"}, {"publish", "8080:80"}, {"idle-timeout", "1h0m0s"}, {"protect-git", "false"},
+	}, p.Flags()); diff != "" {
 		t.Error(diff)
 	}
 	empty, err := parse("version: 1")
 	if err != nil || deciderOf(t, empty).Request(policy.Request{Host: "example.com", Port: 443, Method: "GET", Path: "/"}).Allowed {
 		t.Errorf("an empty policy must allow nothing: %v", err)
+	}
+}
+
+func TestAnImageIsAPathOnlyByItsSpelling(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.WriteFile("node:22.1", nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for ref, isPath := range map[string]bool{"node:22.1": false, "ghcr.io/org/tools": false, "./out": true, "images/tools.YAML": true} {
+		p, err := parse("image: " + ref)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var config vm.Config
+		if p.Apply(&config, os.LookupEnv); filepath.IsAbs(config.Image) != isPath {
+			t.Errorf("%s became %s", ref, config.Image)
+		}
 	}
 }
 
@@ -166,24 +185,28 @@ func TestFaultsNameLineKeyAndFix(t *testing.T) {
 	}
 	for text, wants := range map[string][]string{
 		"netwrok: {}\nlimits: {timeout: soon}\nmounts: [{guest: rel}]": {`:1: netwrok: unknown key; did you mean "network"`, ":2: limits.timeout", ":3: mounts[0].guest", "mounts[0].host"},
-		"version: 2": {"upgrade gondolin"},
-		"network:\n  allow:\n    - ok.example\n    - a b":      {":4: network.allow[1]"},
-		"network: {rules: [{hosts: [a.example], allow: []}]}":  {"the list is empty"},
-		"user: root\nconfine: {read-only: [/usr]}":             {"root cannot be confined"},
-		"secrets: {A: {hosts: [a.example], env: X, file: y}}":  {"only one of"},
-		"secrets: {A: {hosts: [a.example], value: hunter2}}":   {"secrets.A.value: unknown key"},
-		"process: {run_as_user: 0}":                            {"never runs as root"},
-		"network_middlewares: {m: {}}":                         {"middlewares"},
-		endpoint("protocol: graphql"):                          {":4:", "graphql"},
-		endpoint("protocol: json-rpc"):                         {"json-rpc"},
-		endpoint("credential_signing: sigv4"):                  {"request signing"},
-		endpoint("protocol: rest"):                             {"needs access or rules"},
-		endpoint("deny_rule: []"):                              {`did you mean "deny_rules"`},
-		endpoint("allowed_ips: [ten]"):                         {"allowed_ips[0]"},
-		`{"sandbox": {"network": {"secrets": {"A": "v"}}}}`:    {"allowlist"},
-		`{"sandbox": {"network": {"mode": "alowlist"}}}`:       {`did you mean "allowlist"`},
-		`{"sandbox": {"network": {"blockedHost": ["a.com"]}}}`: {`did you mean "blockedHosts"`},
-		`{"sandbox": {"netwrok": {}}}`:                         {`did you mean "network"`},
+		"version: 2":               {"upgrade gondolin"},
+		"confine: {read-only: []}": {"the list is empty"},
+		"network: {rules: [{hosts: a.b, allow: [{methods: []}]}]}": {"allow[0].methods: the list is empty"},
+		"mounts: [{host: a, guest: /a}, {host: b, guest: /a/}]":    {"mounts[1].guest: there are two mounts"},
+		"sandbox: {}\nnetwork: {allow: [a.example]}":               {":2: network.allow", "clankie's"},
+		"network:\n  allow:\n    - ok.example\n    - a b":          {":4: network.allow[1]"},
+		"network: {rules: [{hosts: [a.example], allow: []}]}":      {"the list is empty"},
+		"user: root\nconfine: {read-only: [/usr]}":                 {"root cannot be confined"},
+		"secrets: {A: {hosts: [a.example], env: X, file: y}}":      {"only one of"},
+		"secrets: {A: {hosts: [a.example], value: hunter2}}":       {"secrets.A.value: unknown key"},
+		"process: {run_as_user: 0}":                                {"never runs as root"},
+		"network_middlewares: {m: {}}":                             {"middlewares"},
+		endpoint("protocol: graphql"):                              {":4:", "graphql"},
+		endpoint("protocol: json-rpc"):                             {"json-rpc"},
+		endpoint("credential_signing: sigv4"):                      {"request signing"},
+		endpoint("protocol: rest"):                                 {"needs access or rules"},
+		endpoint("deny_rule: []"):                                  {`did you mean "deny_rules"`},
+		endpoint("allowed_ips: [ten]"):                             {"allowed_ips[0]"},
+		`{"sandbox": {"network": {"secrets": {"A": "v"}}}}`:        {"allowlist"},
+		`{"sandbox": {"network": {"mode": "alowlist"}}}`:           {`did you mean "allowlist"`},
+		`{"sandbox": {"network": {"blockedHost": ["a.com"]}}}`:     {`did you mean "blockedHosts"`},
+		`{"sandbox": {"netwrok": {}}}`:                             {`did you mean "network"`},
 	} {
 		_, err := parse(text)
 		for _, want := range wants {

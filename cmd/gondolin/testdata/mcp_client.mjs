@@ -23,6 +23,7 @@ assert.deepEqual(tools.map((tool) => tool.name).sort(),
 await call("write_file", { path: "/tmp/job/sum.sh", content: "echo $((20 + 22))\n" });
 assert.match(await run("sh /tmp/job/sum.sh"), /^42\n/);
 await call("write_file", { path: "/project/new.txt", content: "draft" });
+await call("write_file", { path: "/project/cache/text", content: "x" + "é".repeat(40_000) });
 assert.match(await call("snapshot", { name: "good" }), /saved as good.*\/project/);
 
 await run("echo 'exit 7' >/tmp/job/sum.sh");
@@ -31,6 +32,7 @@ assert.match(await call("restore", { name: "/etc/passwd" }, true), /has no snaps
 await call("restore", { name: "good" });
 assert.match(await run("sh /tmp/job/sum.sh"), /^42\n/);
 assert.equal(await call("read_file", { path: "/tmp/job/sum.sh", offset: 5 }), "$((20 + 22))\n");
+assert.match(await call("read_file", { path: "/project/cache/text" }), /^xé+\n\[cut short; go on with offset 65535]$/);
 assert.match(await call("list_files", { path: "/tmp/job" }), /18 sum.sh/);
 assert.equal(await call("list_changes", {}), "created /project/new.txt");
 

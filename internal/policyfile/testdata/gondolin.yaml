@@ -26,5 +26,8 @@ secrets:
   GITHUB_TOKEN: {hosts: [api.github.com], command: gh auth token}
 ssh:
   repositories: [github.com/org/project]
+  agent: true
+protect-git: false
+idle-timeout: 1h
 inbound:
   publish: ["8080:80"]
