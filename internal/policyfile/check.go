@@ -29,7 +29,11 @@ func (p *Policy) check() {
 	p.fault("machine.memory", vm.Config{Memory: int64(p.Machine.Memory)}.Validate())
 	p.fault("machine.cpus", vm.Config{CPUs: p.Machine.CPUs}.Validate())
 	p.fault("limits.pids", vm.Config{Limits: vm.Limits{Processes: p.Limits.Processes}}.Validate())
+	p.fault("limits.memory", vm.Config{Limits: vm.Limits{Memory: int64(p.Limits.Memory)}}.Validate())
 	p.fault("workdir", vm.Config{Dir: p.Workdir}.Validate())
+	if p.Confine == nil && p.doc.Has("confine") { // The key alone asks for it too.
+		p.Confine = &Confine{}
+	}
 	if c := p.Confine; c != nil {
 		p.checkGuestPaths("confine.read-only", c.ReadOnly)
 		p.checkGuestPaths("confine.read-write", c.ReadWrite)

@@ -57,13 +57,26 @@ func fromDocument(doc *document.Document, path string) (_ *Policy, err error) {
 		p.readClankie()
 	default:
 		p.Format = Gondolin
-		doc.Decode(&p.File)
-		p.check()
+		p.readOwn()
 	}
 	if err := doc.Err(); err != nil {
 		return nil, err
 	}
 	return p, nil
+}
+
+// readOwn also meets the other formats' files whose telling key is misspelt.
+func (p *Policy) readOwn() {
+	foreign := append([]string{"sandbox"}, openShellKeys...)
+	for _, unknown := range p.doc.DecodeLenient(&p.File) {
+		key := strings.ReplaceAll(strings.ToLower(unknown.Key), "-", "_")
+		if slices.Contains(foreign, key) {
+			p.doc.Faultf(unknown.Key, "unknown key; did you mean %q?", key)
+		} else {
+			p.fault(unknown.Key, unknown.Err)
+		}
+	}
+	p.check()
 }
 
 func (p *Policy) warn(key, text string) {

@@ -180,7 +180,7 @@ func (p *Policy) readOpenShellEndpoint(key string, e openShellEndpoint) Rule {
 		rule.Allow = []Request{{Methods: methods}}
 	}
 	for i, entry := range e.Rules {
-		if entry.Allow == nil {
+		if entry.Allow == nil || entry.Allow.Method == "" && entry.Allow.Path == "" && len(entry.Allow.Query) == 0 {
 			p.doc.Faultf(item(key+".rules", i), "a rule needs allow, with a method and a path")
 			continue
 		}

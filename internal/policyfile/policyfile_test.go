@@ -185,8 +185,13 @@ func TestFaultsNameLineKeyAndFix(t *testing.T) {
 	}
 	for text, wants := range map[string][]string{
 		"netwrok: {}\nlimits: {timeout: soon}\nmounts: [{guest: rel}]": {`:1: netwrok: unknown key; did you mean "network"`, ":2: limits.timeout", ":3: mounts[0].guest", "mounts[0].host"},
-		"version: 2":               {"upgrade gondolin"},
-		"confine: {read-only: []}": {"the list is empty"},
+		"version: 2":            {"upgrade gondolin"},
+		"Network_Policies: {}":  {`did you mean "network_policies"`},
+		"limits: {memory: 512}": {"limits.memory", "give a unit"},
+		"confine:\nuser: root":  {"root cannot be confined"},
+		"mounts: [{host: a, guest: /a, hide: '.env, .key'}]":       {"mounts[0].hide", "looks like a list"},
+		endpoint("rules: [{allow: {}}]"):                           {"with a method and a path"},
+		"confine: {read-only: []}":                                 {"the list is empty"},
 		"network: {rules: [{hosts: a.b, allow: [{methods: []}]}]}": {"allow[0].methods: the list is empty"},
 		"mounts: [{host: a, guest: /a}, {host: b, guest: /a/}]":    {"mounts[1].guest: there are two mounts"},
 		"sandbox: {}\nnetwork: {allow: [a.example]}":               {":2: network.allow", "clankie's"},

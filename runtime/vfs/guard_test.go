@@ -42,6 +42,7 @@ func TestPatterns(t *testing.T) {
 		"a/**/z":              {"a/z a/b/c/z", "z a/b"},
 		"secrets/**":          {"secrets/a secrets/a/b", "secrets"},
 		"caf\u00e9":           {"cafe\u0301 CAF\u00c9", "cafe"},
+		vfs.Literal("a,b"):    {"a,b", "a b"},
 		vfs.Literal("a/[b]*"): {"a/[b]*", "a/b a/[b]x"},
 	} {
 		for i, want := range []bool{true, false} {
@@ -52,7 +53,7 @@ func TestPatterns(t *testing.T) {
 			}
 		}
 	}
-	for _, pattern := range []string{"", "/", ".", "../x", "a//b", "[a", "{a/b,c}", "!keep"} {
+	for _, pattern := range []string{"", "/", ".", "../x", "a//b", "[a", "{a/b,c}", "!keep", ".env, .key"} {
 		if _, err := isHidden(pattern, "x"); err == nil {
 			t.Errorf("%q was accepted", pattern)
 		}

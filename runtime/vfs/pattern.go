@@ -3,6 +3,7 @@ package vfs
 import (
 	"fmt"
 	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -35,6 +36,9 @@ func fold(name string) string {
 	return norm.NFC.String(cases.Fold().String(strings.ToUpper(norm.NFD.String(visible))))
 }
 
+// quotedOrGrouped are the parts of a glob in which a comma is surely meant.
+var quotedOrGrouped = regexp.MustCompile(`(?s)\\.|\[.*]|{.*}`)
+
 func parsePattern(text string) (*pattern, error) {
 	trimmed := strings.TrimRight(text, "/")
 	anchored := strings.Contains(trimmed, "/")
@@ -53,6 +57,9 @@ func parsePattern(text string) (*pattern, error) {
 		if !doublestar.ValidatePattern(element) {
 			return nil, fmt.Errorf(`pattern %q has an unclosed [ or {; put \ before one that is part of a name`, text)
 		}
+		if strings.Contains(quotedOrGrouped.ReplaceAllString(element, ""), ",") {
+			return nil, fmt.Errorf(`pattern %q looks like a list; give each pattern on its own, or write \, for a comma in a name`, text)
+		}
 		p.elements = append(p.elements, fold(element))
 	}
 	if p.elements[len(p.elements)-1] == anyDepth {
@@ -67,7 +74,7 @@ func Literal(name string) string {
 	var text strings.Builder
 	text.WriteByte('/')
 	for _, b := range []byte(name) {
-		if strings.IndexByte(`\*?[]{}`, b) >= 0 {
+		if strings.IndexByte(`\*?[]{},`, b) >= 0 {
 			text.WriteByte('\\')
 		}
 		text.WriteByte(b)

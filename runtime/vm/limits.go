@@ -44,6 +44,9 @@ func (l Limits) validate() error {
 	if l.Time < 0 || l.CPUTime < 0 || l.Processes < 0 || l.Memory < 0 || l.Output < 0 {
 		return errors.New("a limit cannot be negative; use zero for none")
 	}
+	if l.Memory > 0 && l.Memory < bytesize.MiB {
+		return fmt.Errorf("no program runs within a memory limit of %s; give a unit, as in 512M", bytesize.Format(l.Memory))
+	}
 	return nil
 }
 
