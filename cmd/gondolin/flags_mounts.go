@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -104,7 +103,7 @@ func parseHostMount(value string) (vm.Share, error) {
 		if value[i:i+2] != ":/" {
 			continue
 		}
-		host := absolutePath(expandHome(value[:i]))
+		host := hostPath(value[:i])
 		if _, err := os.Stat(host); err != nil {
 			missing = fmt.Errorf("%s: %w", host, errors.Unwrap(err))
 		} else if share.Host != "" {
@@ -117,14 +116,6 @@ func parseHostMount(value string) (vm.Share, error) {
 		return share, missing
 	}
 	return share, nil
-}
-
-// expandHome does what a shell leaves undone after an equals sign.
-func expandHome(name string) string {
-	if home, err := os.UserHomeDir(); err == nil && (name == "~" || strings.HasPrefix(name, "~/")) {
-		return filepath.Join(home, name[1:])
-	}
-	return name
 }
 
 var sizeLike = regexp.MustCompile(`:[0-9][^:/]*$`)

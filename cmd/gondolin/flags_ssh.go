@@ -186,7 +186,7 @@ func readCredential(text string) (credential network.SSHCredential, err error) {
 
 // hostPath also expands ~, which a shell leaves alone in the middle of a word.
 func hostPath(path string) string {
-	if rest, found := strings.CutPrefix(path, "~/"); found {
+	if rest, found := strings.CutPrefix(path+"/", "~/"); found {
 		if home, err := os.UserHomeDir(); err == nil {
 			return filepath.Join(home, rest)
 		}
