@@ -130,7 +130,7 @@ func (f *buildFlags) printPlan(ctx context.Context, app *app, target *build.Targ
 	}
 	plan, err := target.Plan(ctx, cfg)
 	if err != nil {
-		return err
+		return explainMirror(err)
 	}
 	if f.asJSON {
 		return printJSON(stdout, plan)

@@ -3,17 +3,21 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
@@ -184,6 +188,71 @@ func TestASignalSpoilsNothing(t *testing.T) {
 			signalled.Store(true)
 			w.assertUnspoilt()
 		})
+	}
+}
+
+func TestKillsAtRandomMomentsSpoilNoBuild(t *testing.T) {
+	w := newWorkspace(t, `from: tar:base.tar
+alpine: {repositories: ./repo, keys: test.rsa.pub, packages: b}
+kernel: vmlinuz
+steps: [{copy: {src: big, dest: /}}]`)
+	writeBuildInputs(t, w.dir)
+	w.write("big", strings.Repeat("data", 2<<20))
+	reset := func() {
+		w.must(errors.Join(os.RemoveAll(w.path("home")), os.RemoveAll(w.path("r.lock.json"))))
+		buildtest.SeedAgent(t, w.path("home"))
+	}
+	reset()
+	started := time.Now()
+	want := w.output(w.shell("gondolin build --output out r.yaml"))
+	whole := time.Since(started)
+
+	// One moment falls into each tenth of a build.
+	for tenth := range time.Duration(10) {
+		reset()
+		moment := (tenth*whole + rand.N(whole)) / 10
+		cmd := w.shell("exec gondolin build --output out r.yaml")
+		w.must(cmd.Start())
+		time.Sleep(moment)
+		w.must(cmd.Process.Kill())
+		_ = cmd.Wait() // It may have ended by itself.
+		got := w.output(w.shell(`gondolin build --output out r.yaml; gondolin cache verify >&2; gondolin build --verify out >&2
+			find home/store/tmp home/store/partial -type f; find out -name '.*'`))
+		if got != want {
+			t.Errorf("after a kill at %s of %s, the ID and the files left over are %s; want %s", moment, whole, got, want)
+		}
+	}
+}
+
+func TestKillsDuringAStepKeepTheStepsBefore(t *testing.T) {
+	u := newShellUser(t)
+	vmtest.Warm(t, u.home)
+	const recipe = "debian: {packages: [coreutils]}\nkernel: debian\nsteps:\n- run: echo one >/one\n"
+	w := newWorkspace(t, recipe+"- run: echo waiting; sleep 100000")
+	for _, victim := range []string{"builder", "QEMU"} {
+		cmd := u.command("build", w.path("r.yaml"))
+		stderr, err := cmd.StderrPipe()
+		w.must(errors.Join(err, cmd.Start()))
+		var log string
+		var qemu int
+		for lines := bufio.NewScanner(stderr); lines.Scan(); {
+			if log += lines.Text() + "\n"; lines.Text() == "  | waiting" {
+				qemu = qemuOf(t, cmd.Process.Pid)
+				w.must(syscall.Kill(map[string]int{"builder": cmd.Process.Pid, "QEMU": qemu}[victim], syscall.SIGKILL))
+			}
+		}
+		status := statusOf(cmd.Wait())
+		if qemu == 0 || victim == "QEMU" && (status != 1 || !regexp.MustCompile(`(?s)step 1/2 .*: cached.*steps\[1\]: .*killed`).MatchString(log)) {
+			t.Fatalf("killing the %s gave status %d:\n%s", victim, status, log)
+		}
+		awaitDeath(t, qemu)
+	}
+	w.write("r.yaml", recipe)
+	if log, err := u.command("build", w.path("r.yaml")).CombinedOutput(); err != nil || !bytes.Contains(log, []byte("/one): cached")) {
+		t.Errorf("the next build gave %v:\n%s", err, log)
+	}
+	if paths := leftovers(u.home); len(paths) > 0 {
+		t.Errorf("left %q", paths)
 	}
 }
 

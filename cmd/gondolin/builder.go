@@ -98,8 +98,12 @@ func (a *app) withRunner(options buildOptions, work func(build.Config) (*image.I
 	if closeErr := runner.Close(); closeErr != nil {
 		a.log.Warn("stopping the builder's VM: " + closeErr.Error())
 	}
+	return img, explainMirror(err)
+}
+
+func explainMirror(err error) error {
 	if errors.Is(err, alpine.ErrUnreachable) {
-		err = fmt.Errorf("%w\nName another mirror with alpine.mirror in a recipe or with GONDOLIN_ALPINE_MIRROR, or use another image, such as --image debian-lite", err)
+		return fmt.Errorf("%w\nName another mirror with alpine.mirror in a recipe or with GONDOLIN_ALPINE_MIRROR, or use another image, such as --image debian-lite", err)
 	}
-	return img, err
+	return err
 }

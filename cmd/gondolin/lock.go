@@ -46,7 +46,7 @@ Only what the recipe has changed since the last lock is resolved again.`,
 		if err == nil {
 			_, err = target.Lock(cmd.Context(), cfg, archs...)
 		}
-		return err
+		return explainMirror(err)
 	}
 	return cmd
 }
