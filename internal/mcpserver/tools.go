@@ -123,7 +123,7 @@ func (s *server) listChanges(ctx context.Context, _ struct{}) (string, error) {
 	var lines []string
 	err := s.use(ctx, func(sandbox *vm.Sandbox) error {
 		return vm.Review(ctx, s.config.Store.Dir(), sandbox.ID(), func(share vm.ShareChanges) error {
-			changes, err := share.Overlay.Changes(ctx)
+			changes, err := share.Changes(ctx)
 			for _, change := range changes {
 				lines = append(lines, fmt.Sprintf("%s %s", change.Kind, path.Join(share.Guest, change.Name)))
 			}

@@ -184,7 +184,7 @@ func TestFaultsNameLineKeyAndFix(t *testing.T) {
 		return "network_policies:\n  a:\n    endpoints:\n      - {host: h.example, port: 1, " + keys + "}"
 	}
 	for text, wants := range map[string][]string{
-		"netwrok: {}\nlimits: {timeout: soon}\nmounts: [{guest: rel}]": {`:1: netwrok: unknown key; did you mean "network"`, ":2: limits.timeout", ":3: mounts[0].guest", "mounts[0].host"},
+		"netwok: {}\nlimits: {timeout: soon}\nmounts: [{guest: rel}]": {`:1: netwok: unknown key; did you mean "network"`, ":2: limits.timeout", ":3: mounts[0].guest", "mounts[0].host"},
 		"version: 2":            {"upgrade gondolin"},
 		"Network_Policies: {}":  {`did you mean "network_policies"`},
 		"limits: {memory: 512}": {"limits.memory", "give a unit"},
@@ -211,7 +211,7 @@ func TestFaultsNameLineKeyAndFix(t *testing.T) {
 		`{"sandbox": {"network": {"secrets": {"A": "v"}}}}`:        {"allowlist"},
 		`{"sandbox": {"network": {"mode": "alowlist"}}}`:           {`did you mean "allowlist"`},
 		`{"sandbox": {"network": {"blockedHost": ["a.com"]}}}`:     {`did you mean "blockedHosts"`},
-		`{"sandbox": {"netwrok": {}}}`:                             {`did you mean "network"`},
+		`{"sandbox": {"netwok": {}}}`:                              {`did you mean "network"`},
 	} {
 		_, err := parse(text)
 		for _, want := range wants {

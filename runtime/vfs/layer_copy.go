@@ -13,7 +13,7 @@ func CopyLayer(to, from string) error {
 	if err != nil {
 		return err
 	}
-	defer source.close() //nolint:errcheck // It was only read.
+	defer source.close()
 	target, err := openLayer(Memory(0), to)
 	if err != nil {
 		return err
