@@ -114,7 +114,7 @@ func Find(ctx context.Context, store *cache.Store, ref string) (*File, error) {
 func (l Listed) Open(ctx context.Context, store *cache.Store) (*File, error) {
 	blob, err := store.Get(l.ID)
 	if errors.Is(err, cache.ErrNotFound) {
-		err = fmt.Errorf("%w; resume or pull a copy, if you have one", err)
+		err = fmt.Errorf("%w; `gondolin snapshot import` or `pull` brings back a copy, if you have one", err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("snapshot %s: %w", cmp.Or(strings.Join(l.Names, ", "), image.ShortID(l.ID)), err)
