@@ -16,7 +16,7 @@ FUZZTIME ?= 30s
 
 INSTALL := sh internal/setup/install.sh
 
-.PHONY: all agents run test lint cross bench fuzz dist clean
+.PHONY: all agents run test lint cross bench fuzz race nested dist clean
 
 all: agents
 	go build -trimpath -tags prebuilt -o bin/gondolin ./cmd/gondolin
@@ -41,7 +41,7 @@ test:
 
 lint: $(GOLANGCI_LINT)
 	"$(GOLANGCI_LINT)" run $(PACKAGES)
-	go vet -trimpath $(PACKAGES)
+	go vet -trimpath -tags nested $(PACKAGES)
 
 $(GOLANGCI_LINT):
 	@$(INSTALL) build
@@ -64,6 +64,15 @@ fuzz:
 			go test -trimpath -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
 		done; \
 	done
+
+# The race detector needs a C compiler; the product does not.
+race:
+	@$(INSTALL) test
+	CGO_ENABLED=1 go test -trimpath -race -timeout 90m $(TESTFLAGS) $(PACKAGES)
+
+nested:
+	@$(INSTALL) test
+	go test -trimpath -tags nested -timeout 30m -count 1 -v ./internal/nested
 
 dist: agents
 	go run -trimpath ./internal/dist $(DISTFLAGS)

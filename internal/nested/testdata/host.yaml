@@ -1,0 +1,5 @@
+arch: x86_64
+debian:
+  packages: [busybox, coreutils, kmod, qemu-system-x86]
+kernel: {source: debian, modules: [kvm-amd]}
+boot: [modprobe kvm-amd]
