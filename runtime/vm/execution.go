@@ -145,8 +145,12 @@ func (e *execution) await() error {
 	defer e.abort(nil)
 	defer context.AfterFunc(e.ctx, e.kill)()
 	exit, err := wire.ReceiveResult[wire.Exit](e.stream)
-	e.stream.Close()
+	if err != nil {
+		e.stream.Close()
+	}
+	// Through a relay the status can overtake the output, so close only after that.
 	e.awaitCopies()
+	e.stream.Close()
 
 	stopped := context.Cause(e.ctx)
 	if err != nil && stopped == nil {

@@ -79,6 +79,11 @@ func lyingRoutes(raw io.Writer) wire.Routes {
 			_, _ = raw.Write([]byte{3, 0, 0, 0, 0, 1, 0xff, 0xff, 0xff, 0xff})
 		case "odd status":
 			return errors.Join(wire.Exec.Reply(stream, wire.ExecStarted{}), wire.SendResult(stream, wire.Exit{Code: -1, Limit: escapes}, nil))
+		case "status first":
+			err := errors.Join(wire.Exec.Reply(stream, wire.ExecStarted{}), wire.SendResult(stream, wire.Exit{}, nil))
+			time.Sleep(100 * time.Millisecond)
+			_, late := io.WriteString(stream.Data(), "late")
+			return errors.Join(err, late)
 		case "deathless":
 			return errors.Join(wire.Exec.Reply(stream, wire.ExecStarted{}), endless(stream.Data()))
 		}
@@ -145,6 +150,14 @@ func heapInUse() int64 {
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
+}
+
+// A relay passes each lane on by itself, so a client can see this order.
+func TestOutputThatFollowsTheStatusIsKept(t *testing.T) {
+	s := launch(t, hostileConfig(t, "lying"))
+	if out, err := s.Command(t.Context(), "status first").Output(); string(out) != "late" || err != nil {
+		t.Errorf("got %q, %v", out, err)
+	}
 }
 
 func TestLyingGuest(t *testing.T) {
