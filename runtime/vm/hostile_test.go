@@ -115,7 +115,7 @@ func hostileConfig(t *testing.T, manner string) vm.Config {
 	store := openStore(t, home)
 	asset := putAsset(t, store, []byte("never read"))
 	img, err := image.Save(t.Context(), store, &image.Image{Manifest: image.Manifest{
-		Arch: image.AMD64, Kernel: asset, Initramfs: asset, Rootfs: asset, Cmdline: "manner=" + manner, Disk: image.Disk{Size: 1 << 30},
+		Arch: image.AMD64, Kernel: asset, Initramfs: asset, Rootfs: asset, Cmdline: "manner=" + manner, Disk: image.Disk{Size: 1 << 30, Format: image.FormatRaw},
 	}})
 	if err != nil {
 		t.Fatal(err)
