@@ -70,7 +70,7 @@ func (c *guestConn) Write(p []byte) (int, error) {
 
 func (c *guestConn) failure(op string, err error) error {
 	switch {
-	case err == nil || err == io.EOF:
+	case err == nil || errors.Is(err, io.EOF):
 		return err
 	case c.closed.Load():
 		err = net.ErrClosed

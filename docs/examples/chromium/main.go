@@ -76,7 +76,7 @@ func run(page, output string) error {
 	defer died(nil)
 	go func() {
 		out, err := sandbox.Command(ctx, "chromium", browserArgs(gateway.URL())...).CombinedOutput()
-		died(fmt.Errorf("the browser has ended (%v): %q", err, out))
+		died(errors.Join(err, fmt.Errorf("the browser has ended after printing %q", out)))
 	}()
 
 	address, err := awaitTab(ctx, gateway.URL())

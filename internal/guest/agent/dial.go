@@ -73,13 +73,13 @@ func connectSocket(ctx context.Context, family int, address unix.Sockaddr) (*os.
 		// Connecting again tells how the first attempt has ended.
 		waitErr := raw.Write(func(fd uintptr) bool {
 			err = unix.Connect(int(fd), address)
-			return err != unix.EINPROGRESS && err != unix.EALREADY
+			return !errors.Is(err, unix.EINPROGRESS) && !errors.Is(err, unix.EALREADY)
 		})
 		if waitErr != nil {
 			err = waitErr
 		}
 	}
-	if err != nil && err != unix.EISCONN {
+	if err != nil && !errors.Is(err, unix.EISCONN) {
 		socket.Close()
 		return nil, err
 	}

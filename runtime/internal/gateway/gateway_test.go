@@ -201,9 +201,9 @@ func TestResumeUnderANewGateway(t *testing.T) {
 	readExactly(t, writer, "ready")
 	placeholder, authority := g.placeholder(), string(g.Authority())
 
-	g.Close()
+	g.unplug()
 	config.Placeholders = g.Placeholders()
-	g.plugIn(config, g.link)
+	g.plugIn(config)
 	if g.placeholder() != placeholder || string(g.Authority()) != authority {
 		t.Error("the placeholder or the CA has changed")
 	}

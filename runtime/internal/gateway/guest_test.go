@@ -102,7 +102,9 @@ type guest struct {
 	t      testing.TB
 	world  *world
 	stack  *stack.Stack
-	link   net.Conn // the gateway's end
+	link   *netstack.Link
+	cable  cable
+	unplug func()
 	roots  *x509.CertPool
 	h1, h2 *http.Client
 
@@ -117,20 +119,16 @@ func newGuest(t testing.TB, rules policy.Network) *guest {
 func newGuestIn(t testing.TB, w *world, config gateway.Config) *guest {
 	t.Helper()
 	g := &guest{t: t, world: w, roots: x509.NewCertPool()}
-	ours, theirs := net.Pipe()
-	link := netstack.NewLink(ours, wire.GuestMAC, wire.GatewayMAC)
-	g.stack = must(netstack.NewTCPStack(link, udp.NewProtocol))
+	g.link = netstack.NewLink(&g.cable, wire.GuestMAC, wire.GatewayMAC)
+	g.stack = must(netstack.NewTCPStack(g.link, udp.NewProtocol))
 	g.stack.AddProtocolAddress(netstack.NIC, tcpip.ProtocolAddress{
 		Protocol: ipv4.ProtocolNumber, AddressWithPrefix: tcpip.AddrFrom4(wire.GuestAddress.As4()).WithPrefix(),
 	}, stack.AddressProperties{})
-	go func() { _ = link.ReadFrames(link.Deliver) }()
-	go func() { _ = link.WriteFrames(t.Context()) }()
-	g.plugIn(config, theirs)
+	g.plugIn(config)
 
 	g.h1, g.h2 = g.client(false), g.client(true)
 	t.Cleanup(func() {
-		g.Close()
-		ours.Close()
+		g.unplug()
 		g.stack.Destroy()
 		g.h1.CloseIdleConnections()
 		g.h2.CloseIdleConnections()
@@ -138,13 +136,11 @@ func newGuestIn(t testing.TB, w *world, config gateway.Config) *guest {
 	return g
 }
 
-// keptOpen is a link that outlives a gateway, as a saved guest does.
-type keptOpen struct{ net.Conn }
-
-func (c keptOpen) Close() error { return c.SetDeadline(time.Unix(1, 0)) }
+// cable lets a link outlive its gateway.
+type cable struct{ net.Conn }
 
 // plugIn puts a new gateway at the other end of the link.
-func (g *guest) plugIn(config gateway.Config, link net.Conn) {
+func (g *guest) plugIn(config gateway.Config) {
 	config.Options.Resolver, config.Options.Dialer = g.world, g.world
 	if config.Options.ExtraRoots == nil {
 		config.Options.ExtraRoots = nettest.Roots()
@@ -154,10 +150,22 @@ func (g *guest) plugIn(config gateway.Config, link net.Conn) {
 		defer g.mu.Unlock()
 		g.records = append(g.records, record)
 	}
-	g.Gateway, g.link = must(gateway.New(config)), link
+	g.Gateway = must(gateway.New(config))
 	g.roots.AppendCertsFromPEM(g.Authority())
-	check(link.SetDeadline(time.Time{}))
-	check(g.Attach(keptOpen{link}))
+	var theirs net.Conn
+	g.cable.Conn, theirs = net.Pipe()
+	check(g.Attach(theirs))
+	ctx, cancel := context.WithCancel(context.Background())
+	var loops sync.WaitGroup
+	loops.Go(func() { _ = g.link.ReadFrames(g.link.Deliver) })
+	loops.Go(func() { _ = g.link.WriteFrames(ctx) })
+	// Like a saved guest, this one hears nothing of its gateway's end.
+	g.unplug = func() {
+		cancel()
+		g.cable.Close()
+		loops.Wait()
+		g.Close()
+	}
 }
 
 func must[T any](value T, err error) T {
@@ -230,7 +238,8 @@ func read(response *http.Response, err error) reply {
 }
 
 // stream leaves the body to be read.
-func (g *guest) stream(response *http.Response, err error) reply {
+func (g *guest) stream(client *http.Client, r *http.Request) reply {
+	response, err := client.Do(r)
 	check(err)
 	g.t.Cleanup(func() { response.Body.Close() })
 	return reply{Response: response}

@@ -86,7 +86,7 @@ func TestEventsArriveAsTheyAreSent(t *testing.T) {
 			flush(w, event)
 		}
 	}, func(t *testing.T, g *guest, client *http.Client, url string) {
-		response := g.stream(client.Get(url))
+		response := g.stream(client, request("GET", url, nil))
 		for _, event := range []string{"data: one\n\n", "data: two\n\n"} {
 			next <- struct{}{}
 			readExactly(t, response.Body, event)
@@ -129,13 +129,15 @@ func TestDropInMidBodyIsAnError(t *testing.T) {
 		}
 	}
 	eachWay(t, drop, func(t *testing.T, g *guest, client *http.Client, url string) {
-		response := g.stream(client.Get(url))
+		response := g.stream(client, request("GET", url, nil))
 		expectFailure(t, response.Body)
 	})
 	g := newGuest(t, testHosts())
 	conn := g.connect("tcp", hostPort(nettest.Plain(t, drop), "web"))
 	fmt.Fprint(conn, "GET / HTTP/1.0\r\n\r\n")
-	response := g.stream(http.ReadResponse(bufio.NewReader(conn), nil))
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	check(err)
+	defer response.Body.Close()
 	expectFailure(t, response.Body)
 }
 
@@ -159,7 +161,7 @@ func TestGRPCToASecretsHost(t *testing.T) {
 	})
 	g := newGuest(t, testHosts(apiSecret()))
 	body, send := io.Pipe()
-	response := g.stream(g.h2.Do(request("POST", server.URL("api"), body, "Te", "trailers", "Authorization", g.placeholder())))
+	response := g.stream(g.h2, request("POST", server.URL("api"), body, "Te", "trailers", "Authorization", g.placeholder()))
 	readExactly(t, response.Body, message(g.placeholder()[:len(token)]))
 	// A message that ends as the value begins must not wait for the next one.
 	for _, text := range []string{"ping " + token[:4], "again"} {
@@ -309,7 +311,7 @@ func TestHalfCloseIsAnsweredAndLeavingCancels(t *testing.T) {
 	g.expect(raw(conn, ""), 200, "hello")
 
 	ctx, cancel := context.WithCancel(t.Context())
-	response := g.stream(g.h1.Do(request("GET", server.URL("web")+"/wait", nil).WithContext(ctx)))
+	response := g.stream(g.h1, request("GET", server.URL("web")+"/wait", nil).WithContext(ctx))
 	readExactly(t, response.Body, "hello")
 	cancel()
 	<-cancelled

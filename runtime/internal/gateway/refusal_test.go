@@ -158,7 +158,7 @@ func TestPolicyChangesWhileRunning(t *testing.T) {
 	g := newGuest(t, policy.Network{})
 	g.expect(g.get(server.URL("web")), 403)
 	check(g.SetPolicy(testHosts()))
-	stream := g.stream(g.h2.Get(server.URL("web") + "/stream"))
+	stream := g.stream(g.h2, request("GET", server.URL("web")+"/stream", nil))
 	readExactly(t, stream.Body, "hello")
 
 	if err := g.SetPolicy(policy.Network{Allow: []string{"http://a"}}); err == nil {
@@ -186,14 +186,14 @@ func TestWithdrawingASecretCutsItsStreams(t *testing.T) {
 	})
 	secret := apiSecret()
 	g := newGuest(t, testHosts(secret))
-	with := g.stream(g.h1.Do(request("GET", server.URL("api"), nil, "X-Key", g.placeholder())))
-	without := g.stream(g.h1.Get(server.URL("api")))
+	with := g.stream(g.h1, request("GET", server.URL("api"), nil, "X-Key", g.placeholder()))
+	without := g.stream(g.h1, request("GET", server.URL("api"), nil))
 	readExactly(t, with.Body, "hello")
 	check(g.SetPolicy(testHosts()))
-	close(more)
 	if rest, err := io.ReadAll(with.Body); err == nil || len(rest) > 0 {
 		t.Errorf("a stream outlived its secret: %q, %v", rest, err)
 	}
+	close(more)
 	g.expect(read(without.Response, nil), 200, "hellomore")
 }
 

@@ -140,7 +140,7 @@ func TestMaskingAcrossChunksAndCompression(t *testing.T) {
 	})
 	g := newGuest(t, testHosts(apiSecret()))
 	for name := range encoders {
-		response := g.stream(g.h1.Do(request("GET", server.URL("api")+"/?as="+name, nil, "Accept-Encoding", "exotic, "+name)))
+		response := g.stream(g.h1, request("GET", server.URL("api")+"/?as="+name, nil, "Accept-Encoding", "exotic, "+name))
 		readExactly(t, response.Body, "before ")
 		next <- struct{}{}
 		if got := read(response.Response, nil); got.text != g.placeholder()+" after" || got.Header.Get("Content-Encoding") != "" {

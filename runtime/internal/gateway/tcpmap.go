@@ -38,8 +38,8 @@ func (g *Gateway) serveMapped(ctx context.Context, decidedBy *regime, attempt *n
 		return
 	}
 	defer context.AfterFunc(ctx, func() {
+		remote.Reset() // First, since reading from an aborted guest can look like its end of data.
 		guest.Reset()
-		remote.Reset()
 	})()
 	tunnel.Join(guest, remote)
 }

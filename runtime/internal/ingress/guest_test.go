@@ -166,7 +166,8 @@ func (g guest) testLargeBodies(t *testing.T) {
 	}
 	response, err := client.Post(url+"/app/upload", "", bytes.NewReader(body))
 	check(t, err)
-	if got, want := text(t, response), fmt.Sprintf("%x", md5.Sum(body)); got != want {
+	defer response.Body.Close()
+	if got, want := text(t, reply{response}), fmt.Sprintf("%x", md5.Sum(body)); got != want {
 		t.Errorf("the upload's digest is %s, want %s", got, want)
 	}
 }
@@ -307,15 +308,18 @@ var client = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-func get(t *testing.T, url string) *http.Response {
+// reply is a response whose body is closed with its test at the latest.
+type reply struct{ *http.Response }
+
+func get(t *testing.T, url string) reply {
 	t.Helper()
 	response, err := client.Get(url)
 	check(t, err)
 	t.Cleanup(func() { response.Body.Close() })
-	return response
+	return reply{response}
 }
 
-func text(t *testing.T, response *http.Response) string {
+func text(t *testing.T, response reply) string {
 	t.Helper()
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
@@ -323,7 +327,7 @@ func text(t *testing.T, response *http.Response) string {
 	return string(body)
 }
 
-func expect(t *testing.T, url string, status int, part string) *http.Response {
+func expect(t *testing.T, url string, status int, part string) reply {
 	t.Helper()
 	response := get(t, url)
 	if body := text(t, response); response.StatusCode != status || !strings.Contains(body, part) {

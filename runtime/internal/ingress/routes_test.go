@@ -63,7 +63,7 @@ func TestRedirectsKeepThePrefix(t *testing.T) {
 		{"/", "http://localhost:9090/x", "http://localhost:9090/x"},
 		{"/", "//example.com/login", "//example.com/login"},
 	} {
-		response := &http.Response{Header: http.Header{"Location": {c.location}}, Request: httptest.NewRequest("GET", "http://gateway:1"+c.asked, nil)}
+		response := &http.Response{Header: http.Header{"Location": {c.location}}, Request: httptest.NewRequest(http.MethodGet, "http://gateway:1"+c.asked, nil)}
 		restorePrefix(response, Route{Prefix: "/app", Port: 8080})
 		if got := response.Header.Get("Location"); got != c.want {
 			t.Errorf("%s from %s became %s, want %s", c.location, c.asked, got, c.want)
