@@ -157,6 +157,9 @@ func (c Cache) newestFirst() []string {
 	used := map[string]time.Time{}
 	var dirs []string
 	for _, entry := range entries {
+		if _, err := cache.ParseDigest("sha256:" + entry.Name()); err != nil {
+			continue // Not ours, so never to be removed.
+		}
 		if info, err := entry.Info(); err == nil && info.IsDir() {
 			dir := filepath.Join(c.dir, entry.Name())
 			dirs, used[dir] = append(dirs, dir), info.ModTime()

@@ -18,6 +18,7 @@ import (
 	"github.com/gondolin/gondolin/internal/guest/wire"
 	"github.com/gondolin/gondolin/internal/sandboxes"
 	"github.com/gondolin/gondolin/runtime/internal/machine"
+	"github.com/gondolin/gondolin/runtime/internal/qemu"
 )
 
 const (
@@ -75,14 +76,18 @@ func (h *host) onStop(cleanup func() error) {
 }
 
 func (h *host) start(ctx context.Context) (*Sandbox, error) {
-	for _, step := range []func(context.Context) error{
-		h.claimFolder, h.openMounts, h.findSource, h.openDisk, h.startMachine, h.setUpGuest, h.runBootCommands,
+	for _, step := range []struct {
+		name string
+		run  func(context.Context) error
+	}{
+		{"folder", h.claimFolder}, {"mounts", h.openMounts}, {"source", h.findSource}, {"disk", h.openDisk},
+		{"machine", h.startMachine}, {"guest", h.setUpGuest}, {"boot commands", h.runBootCommands},
 	} {
 		began := time.Now()
-		if err := step(ctx); err != nil {
+		if err := step.run(ctx); err != nil {
 			return nil, err
 		}
-		h.log.Debug("start step", "took", time.Since(began))
+		h.log.Debug("starting", "step", step.name, "took", time.Since(began))
 	}
 	sandbox, err := h.serve(ctx)
 	if err != nil {
@@ -129,6 +134,7 @@ func (h *host) attach(ctx context.Context) error {
 		Hostname: wire.Hostname,
 		Root:     wire.RootMode(h.disk.mode),
 		GrowTo:   h.disk.growTo,
+		Rehearse: h.machine.Spec.Accel == qemu.TCG && h.machine.Spec.CPUs > 1,
 	}); err != nil {
 		return err
 	}

@@ -21,31 +21,14 @@ const (
 	shutdownGrace = 2 * time.Second
 )
 
-// preloads run before a boot is saved, so that no sandbox pays for them again.
-// They must not depend on a disk, a policy or a mount.
-var preloads []func(*agent) error
-
 func init() {
 	features = append(features, func(a *agent, routes wire.Routes) {
-		wire.Preload.Handle(routes, a.preload)
 		wire.Start.Handle(routes, a.start)
 		wire.SetDefaults.Handle(routes, a.setDefaults)
 		wire.SetClock.Handle(routes, setClock)
 		wire.Freeze.HandleStream(routes, a.freeze)
 		wire.Shutdown.Handle(routes, a.shutdown)
 	})
-}
-
-func (a *agent) preload(context.Context, wire.None) (wire.None, error) {
-	for _, group := range []moduleGroup{networkModules, fuseModules, overlayModules} {
-		_ = a.modules.load(group) // Whoever needs the group reports its failure.
-	}
-	for _, preload := range preloads {
-		if err := preload(a); err != nil {
-			return wire.None{}, err
-		}
-	}
-	return wire.None{}, nil
 }
 
 func (a *agent) start(ctx context.Context, request wire.StartRequest) (none wire.None, err error) {
@@ -63,6 +46,9 @@ func (a *agent) start(ctx context.Context, request wire.StartRequest) (none wire
 	if a.rootMode != "" {
 		thaw()
 		return none, nil
+	}
+	if request.Rehearse {
+		go a.rehearse() // It runs while this goroutine is in the kernel.
 	}
 	if err := a.mountRoot(request.Root, request.GrowTo); err != nil {
 		return none, err

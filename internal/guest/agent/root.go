@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -22,12 +23,22 @@ const (
 	ioctlResizeExt4 = 0x40086610 // EXT4_IOC_RESIZE_FS
 )
 
-// mountRoot mounts the disk and makes it the root of the agent and all its children.
-func (a *agent) mountRoot(mode wire.RootMode, growTo int64) error {
+var awaitDisk = sync.OnceValue(func() error {
 	if !poll(deviceTimeout, func() bool { return unix.Access(rootDevice, unix.F_OK) == nil }) {
 		return errors.New("the root disk did not appear")
 	}
-	var err error
+	// The host orders and throttles the real disk's requests. A kernel may lack either setting.
+	_ = writeSmall("/sys/block/vda/queue/scheduler", []byte("none"))
+	_ = writeSmall("/sys/block/vda/queue/wbt_lat_usec", []byte("0"))
+	return nil
+})
+
+// mountRoot mounts the disk and makes it the root of the agent and all its children.
+func (a *agent) mountRoot(mode wire.RootMode, growTo int64) error {
+	err := awaitDisk()
+	if err != nil {
+		return err
+	}
 	if mode == wire.RootOnDisk {
 		err = mountDisk(growTo)
 	} else {

@@ -48,6 +48,9 @@ type StartRequest struct {
 	Root     RootMode `cbor:"root"`
 	// GrowTo is the size in bytes that a smaller root file system grows to.
 	GrowTo int64 `cbor:"growTo,omitempty"`
+	// Rehearse has an idle processor run through starting a command meanwhile,
+	// which helps only under emulation.
+	Rehearse bool `cbor:"rehearse,omitempty"`
 }
 
 // Defaults is the request of [SetDefaults].

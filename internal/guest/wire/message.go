@@ -79,3 +79,26 @@ func readMessage[T any](r io.Reader) (message T, err error) {
 	}
 	return message, nil
 }
+
+// PrepareCodecs has the codec study the messages of every sandbox's start, which
+// it would otherwise do when each first arrives.
+func PrepareCodecs() {
+	prepareMethod(Start)
+	prepareMethod(SetNetwork)
+	prepareMethod(Mount)
+	prepareMethod(SetDefaults)
+	prepareMethod(Exec)
+	prepareCodec(ExecControl{})
+	prepareCodec(Result[Exit]{Value: &Exit{}})
+}
+
+func prepareMethod[Request, Reply any](Method[Request, Reply]) {
+	prepareCodec(*new(Request))
+	prepareCodec(Result[Reply]{Value: new(Reply)})
+}
+
+func prepareCodec[T any](message T) {
+	if body, err := encoding.Marshal(message); err == nil {
+		_ = decoding.Unmarshal(body, &message)
+	}
+}

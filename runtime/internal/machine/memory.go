@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/internal/savedmemory"
@@ -30,25 +29,7 @@ func (m *Machine) Suspend(ctx context.Context) (resume func() error, err error) 
 
 // WriteMemory writes a suspended guest's memory and devices.
 func (m *Machine) WriteMemory(ctx context.Context, to io.Writer) error {
-	r, w, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	copied := make(chan error, 1)
-	go func() {
-		defer r.Close()
-		_, err := io.Copy(to, r)
-		copied <- err
-	}()
-	saveErr := m.SaveState(ctx, w, qemu.WithRAM)
-	w.Close()
-	if saveErr != nil {
-		r.Close() // QEMU may still hold its end.
-	}
-	if err := <-copied; err != nil && !errors.Is(err, os.ErrClosed) {
-		return err
-	}
-	return saveErr
+	return m.SaveState(ctx, to, qemu.WithRAM)
 }
 
 // Resume starts a guest from what WriteMemory wrote, on the same hardware. The
@@ -77,20 +58,7 @@ func (c Config) unpack(ctx context.Context, stream io.Reader, entry savedmemory.
 		return err
 	}
 	defer process.Kill()
-	r, w, err := os.Pipe()
-	if err != nil {
-		return err
-	}
-	fed := make(chan struct{})
-	go func() {
-		defer close(fed)
-		defer w.Close()
-		_, _ = io.Copy(w, stream) // QEMU refuses a stream that is cut short.
-	}()
-	err = process.LoadState(ctx, r, qemu.WithRAM)
-	r.Close()
-	w.Close()
-	<-fed
+	err = process.LoadState(ctx, stream, qemu.WithRAM)
 	if err == nil {
 		err = process.SaveState(ctx, entry.State, qemu.WithoutRAM)
 	}

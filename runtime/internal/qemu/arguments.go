@@ -55,7 +55,7 @@ func (s Spec) commandLine(ends channels) commandLine {
 	c.add("-device", "virtio-serial-pci,disable-legacy=on,max_ports=3")
 	c.add("-chardev", "socket,id=agent,fd="+c.inherit(ends.agent), "-device", "virtserialport,nr=1,chardev=agent,name="+wire.AgentPort)
 	c.add("-chardev", "socket,id=files,fd="+c.inherit(ends.files), "-device", "virtserialport,nr=2,chardev=files,name="+wire.FilesPort)
-	c.add("-netdev", "socket,id=net,fd="+c.inherit(ends.network), "-device", "virtio-net-pci,disable-legacy=on,netdev=net,romfile=,mac="+guestMAC)
+	c.add("-netdev", "socket,id=net,fd="+c.inherit(ends.network), "-device", "virtio-net-pci,disable-legacy=on,netdev=net,romfile=,guest_announce=off,mac="+guestMAC)
 	c.add("-device", "virtio-blk-pci,disable-legacy=on,num-queues=1,werror=report,rerror=report,drive="+c.addDisk(s))
 	if s.Incoming {
 		c.add("-S", "-incoming", "defer")
@@ -75,6 +75,8 @@ func machineType(h Hardware) string {
 
 func (s Spec) kernelCommandLine() string {
 	words := []string{"quiet", "panic=-1", "cryptomgr.notests", "rcupdate.rcu_expedited=1", "audit=0"}
+	// The kernel passes this to the agent, which has no loop that needs a signal to stop it.
+	words = append(words, "GODEBUG=asyncpreemptoff=1")
 	if s.Arch == image.AMD64 {
 		words = append(words, "console=ttyS0", "no_timer_check", "tsc=reliable", "pci=lastbus=0", "i8042.nokbd", "i8042.noaux")
 	} else {

@@ -3,7 +3,9 @@ package qemu
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 )
@@ -30,29 +32,64 @@ func (p *Process) Continue(ctx context.Context) error {
 	return err
 }
 
-// SaveState writes a paused guest's state to a file or a pipe.
-func (p *Process) SaveState(ctx context.Context, to *os.File, scope StateScope) error {
-	err := p.migrate(ctx, "migrate", to, scope)
-	if err != nil {
-		ctx := context.WithoutCancel(ctx)
-		if _, err := p.monitor.run(ctx, command{Execute: "migrate_cancel"}); err == nil {
-			_ = p.awaitMigration(ctx) // Reports the cancellation.
-		}
+// SaveState writes a paused guest's state. It goes through a pipe, as for
+// LoadState, since QEMU 7.2 cannot name a file and newer ones refuse an open one.
+func (p *Process) SaveState(ctx context.Context, to io.Writer, scope StateScope) error {
+	if _, err := p.monitor.run(ctx, command{Execute: "migrate-set-parameters", Arguments: arguments{MaxBandwidth: 1 << 40}}); err != nil {
+		return err
 	}
-	return err
+	r, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	copied := make(chan error, 1)
+	go func() {
+		defer r.Close()
+		_, err := io.Copy(to, r)
+		copied <- err
+	}()
+	saveErr := p.migrate(ctx, "migrate", w, scope)
+	w.Close()
+	if saveErr != nil {
+		r.Close() // QEMU may still hold its end.
+		p.cancelMigration(context.WithoutCancel(ctx))
+	}
+	if err := <-copied; err != nil && !errors.Is(err, os.ErrClosed) {
+		return err
+	}
+	return saveErr
+}
+
+func (p *Process) cancelMigration(ctx context.Context) {
+	if _, err := p.monitor.run(ctx, command{Execute: "migrate_cancel"}); err == nil {
+		_ = p.awaitMigration(ctx) // Reports the cancellation.
+	}
 }
 
 // LoadState reads what SaveState wrote into a QEMU that was launched as
 // Incoming, and leaves the guest paused.
-func (p *Process) LoadState(ctx context.Context, from *os.File, scope StateScope) error {
-	return p.migrate(ctx, "migrate-incoming", from, scope)
+func (p *Process) LoadState(ctx context.Context, from io.Reader, scope StateScope) error {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	fed := make(chan struct{})
+	go func() {
+		defer close(fed)
+		defer w.Close()
+		_, _ = io.Copy(w, from) // QEMU refuses a stream that is cut short.
+	}()
+	err = p.migrate(ctx, "migrate-incoming", r, scope)
+	r.Close()
+	w.Close()
+	<-fed
+	return err
 }
 
-func (p *Process) migrate(ctx context.Context, direction string, file *os.File, scope StateScope) error {
+func (p *Process) migrate(ctx context.Context, direction string, pipe *os.File, scope StateScope) error {
 	_, err := p.monitor.run(ctx,
 		command{Execute: "migrate-set-capabilities", Arguments: arguments{Capabilities: []capability{{"x-ignore-shared", bool(scope)}}}},
-		command{Execute: "migrate-set-parameters", Arguments: arguments{MaxBandwidth: 1 << 40}},
-		command{Execute: "getfd", Arguments: arguments{FDName: "state"}, file: file},
+		command{Execute: "getfd", Arguments: arguments{FDName: "state"}, file: pipe},
 		command{Execute: direction, Arguments: arguments{URI: "fd:state"}},
 	)
 	if err != nil {
