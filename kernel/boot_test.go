@@ -82,12 +82,14 @@ func TestAKernelInAlpinesLayoutBoots(t *testing.T) {
 // gzipped modules, and the lists of the real depmod.
 func repackDebians(t *testing.T, arch image.Arch) (files []apktest.File) {
 	cfg := debian.Config{Store: vmtest.Store(t), Arch: arch}
-	locked, err := debian.ResolveKernel(t.Context(), cfg, recipes.Debian{}, nil, "")
+	packages, err := debian.ResolveKernel(t.Context(), cfg, recipes.Debian{}, nil, "")
 	vmtest.NeedsDebian(t, err)
-	p, err := debian.Fetch(t.Context(), cfg, recipes.Debian{}, nil, locked)
-	must(t, err)
-	tree, root, release := fstree.New(), t.TempDir(), strings.TrimPrefix(locked.Name, "linux-image-")
-	must(t, tree.Unpack(t.Context(), p.Data.Path))
+	tree, root, release := fstree.New(), t.TempDir(), strings.TrimPrefix(packages[0].Name, "linux-image-")
+	for _, locked := range packages {
+		p, err := debian.Fetch(t.Context(), cfg, recipes.Debian{}, nil, locked)
+		must(t, err)
+		must(t, tree.Unpack(t.Context(), p.Data.Path))
+	}
 	kept := regexp.MustCompile(`/(virtio|virtio_(ring|pci.*|blk|net|console)|(net_)?failover|fuse|overlay|bridge|stp|llc|ipv6)\.ko(\.xz)?$|/modules\.[a-z.]+$`)
 	must(t, tree.Walk(func(name string, _ *fstree.Node) error {
 		data, _ := tree.ReadFile(name)

@@ -50,9 +50,14 @@ func (o debianOrigin) withArchive(work func(debian.Config, recipes.Debian, *fstr
 
 func (o debianOrigin) resolve(ctx context.Context) (lock recipes.LockedKernel, err error) {
 	err = o.withArchive(func(cfg debian.Config, spec recipes.Debian, base *fstree.Tree) error {
-		p, err := debian.ResolveKernel(ctx, cfg, spec, base, o.name)
+		packages, err := debian.ResolveKernel(ctx, cfg, spec, base, o.name)
+		if err != nil {
+			return err
+		}
+		p := packages[0]
 		lock = recipes.LockedKernel{Origin: recipes.KernelFromDebian, Name: p.Name, Version: p.Version, Suite: p.Suite, Path: p.Path, Digest: p.Digest, Size: p.Size}
-		return err
+		lock.Parts = append(lock.Parts, packages[1:]...)
+		return nil
 	})
 	return lock, err
 }
@@ -60,10 +65,15 @@ func (o debianOrigin) resolve(ctx context.Context) (lock recipes.LockedKernel, e
 func (o debianOrigin) unpack(ctx context.Context, lock recipes.LockedKernel, tree *fstree.Tree) error {
 	locked := recipes.LockedDeb{Name: lock.Name, Version: lock.Version, Suite: lock.Suite, Path: lock.Path, Digest: lock.Digest, Size: lock.Size}
 	return o.withArchive(func(cfg debian.Config, spec recipes.Debian, base *fstree.Tree) error {
-		p, err := debian.Fetch(ctx, cfg, spec, base, locked)
-		if err != nil {
-			return err
+		for _, locked := range append([]recipes.LockedDeb{locked}, lock.Parts...) {
+			p, err := debian.Fetch(ctx, cfg, spec, base, locked)
+			if err != nil {
+				return err
+			}
+			if err := tree.Unpack(ctx, p.Data.Path); err != nil {
+				return err
+			}
 		}
-		return tree.Unpack(ctx, p.Data.Path)
+		return nil
 	})
 }

@@ -17,6 +17,8 @@ type LockedKernel struct {
 	// Digest and Size describe a Debian package or a file.
 	Digest cache.Digest `json:"digest,omitzero"`
 	Size   int64        `json:"size,omitempty"`
+	// Parts hold the files, where the Debian package only depends on them.
+	Parts []LockedDeb `json:"parts,omitempty"`
 	// APK describes an Alpine package.
 	APK *LockedAPK `json:"apk,omitempty"`
 }

@@ -14,17 +14,45 @@ const kernelPrefix = "linux-image-"
 
 // ResolveKernel finds the package that holds a kernel, following meta-packages.
 // The name is a package's, with or without its "-ARCH" suffix, or a series such
-// as 6.12 for that cloud kernel, or empty for the suite's cloud kernel.
-func ResolveKernel(ctx context.Context, cfg Config, spec recipes.Debian, base *fstree.Tree, name string) (recipes.LockedDeb, error) {
+// as 6.12 for that cloud kernel, or empty for the suite's cloud kernel. The
+// package's parts, if it has any, follow it.
+func ResolveKernel(ctx context.Context, cfg Config, spec recipes.Debian, base *fstree.Tree, name string) ([]recipes.LockedDeb, error) {
 	c, err := loadCatalog(ctx, cfg, spec, base)
 	if err != nil {
-		return recipes.LockedDeb{}, err
+		return nil, err
 	}
-	p, err := c.findKernel(name, cfg.Arch.GoName())
+	kernel, err := c.findKernel(name, cfg.Arch.GoName())
 	if err != nil {
-		return recipes.LockedDeb{}, err
+		return nil, err
 	}
-	return p.locked()
+	parts, err := c.kernelParts(kernel)
+	if err != nil {
+		return nil, err
+	}
+	locked := make([]recipes.LockedDeb, 1+len(parts))
+	for i, p := range append([]*candidate{kernel}, parts...) {
+		if locked[i], err = p.locked(); err != nil {
+			return nil, err
+		}
+	}
+	return locked, nil
+}
+
+// kernelParts finds linux-binary-RELEASE, linux-modules-RELEASE and the like, which
+// hold the files of a linux-image-RELEASE from Debian 14 on.
+func (c *catalog) kernelParts(kernel *candidate) (parts []*candidate, err error) {
+	depends, err := parseRelations(kernel.field(columnDepends))
+	for _, entry := range depends {
+		if !strings.HasSuffix(entry[0].name, "-"+strings.TrimPrefix(kernel.name, kernelPrefix)) {
+			continue
+		}
+		found := c.matches(entry[0])
+		if len(found) == 0 {
+			return nil, errors.New(c.absence(entry[0]))
+		}
+		parts = append(parts, found[0])
+	}
+	return parts, err
 }
 
 func (c *catalog) findKernel(name, arch string) (*candidate, error) {

@@ -101,3 +101,22 @@ func TestFindKernel(t *testing.T) {
 	_, err := c.findKernel("6.13", "amd64")
 	fails(t, err, `did you mean "linux-image-6.12-cloud-amd64"`)
 }
+
+func TestKernelInParts(t *testing.T) {
+	const release = "7.2.1+deb14-cloud-amd64"
+	c := newCatalog()
+	for _, fields := range []string{
+		"linux-image-cloud-amd64 7.2.1-1; Depends: linux-base-cloud-amd64, linux-image-" + release,
+		"linux-image-" + release + " 7.2.1-1; Depends: dracut | other, linux-base (>= 4), linux-binary-" + release + " (= 7.2.1-1), linux-modules-" + release,
+		"linux-binary-" + release + " 7.2.1-2", "linux-binary-" + release + " 7.2.1-1", "linux-modules-" + release + " 7.2.1-1", "linux-base 4",
+	} {
+		c.addTable(tableRow(stanza(deb{fields: fields}.stanza())), nil)
+	}
+	kernel, err := c.findKernel("", "amd64")
+	check(t, err)
+	parts, err := c.kernelParts(kernel)
+	check(t, err)
+	if got, want := fmt.Sprint(parts), "[linux-binary-"+release+" 7.2.1-1 linux-modules-"+release+" 7.2.1-1]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
