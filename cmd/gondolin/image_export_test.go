@@ -44,7 +44,7 @@ func scriptDiskImage(ts *testscript.TestScript, _ bool, args []string) {
 		}
 	}
 	tree := fstree.New()
-	ts.Check(tree.ApplyLayer(t.Context(), disktest.File(t, disktest.Tar(t, members...))))
+	ts.Check(tree.Unpack(t.Context(), disktest.File(t, disktest.Tar(t, members...))))
 	const size = 200 << 20
 	var disk bytes.Buffer
 	ts.Check(ext4.WriteImage(t.Context(), &disk, tree, ext4.Options{Size: size, Epoch: epoch}))

@@ -55,10 +55,11 @@ func stockName(ref string) (name string, stock bool) {
 	return name, slices.Contains(recipes.StockNames(), name)
 }
 
-// isRecipeFile keeps a file that only happens to have a tag's name, such as a
-// program called node, from being taken for a recipe.
+// isRecipeFile keeps a file that only happens to have the name of a tag or of a
+// registry's image, such as a program called node, from being taken for a recipe.
 func isRecipeFile(ref string) bool {
 	info, err := os.Stat(ref)
 	named := slices.Contains([]string{".yaml", ".yml", ".json", ".jsonc"}, strings.ToLower(filepath.Ext(ref)))
-	return err == nil && !info.IsDir() && (named || strings.Contains(ref, "/"))
+	isPath := filepath.IsAbs(ref) || strings.HasPrefix(ref, "./") || strings.HasPrefix(ref, "../")
+	return err == nil && !info.IsDir() && (named || isPath)
 }

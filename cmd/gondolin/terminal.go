@@ -72,7 +72,7 @@ func runOnTerminal(cmd *vm.Cmd) error {
 	go passKeys(keys, detach)
 	go func() { ended <- cmd.Wait() }()
 	for {
-		var reason error
+		status := 0
 		select {
 		case err := <-ended:
 			if exit, ok := errors.AsType[*vm.ExitError](err); err != nil && (!ok || exit.Signal != 0) {
@@ -84,7 +84,7 @@ func runOnTerminal(cmd *vm.Cmd) error {
 				_ = cmd.Resize(terminalSize()) // It may have just ended.
 				continue
 			}
-			reason = exitStatus(statusSignal+int(caught.(syscall.Signal)), nil)
+			status = statusSignal + int(caught.(syscall.Signal))
 		case <-detach:
 		}
 		// As when ssh is cut: the shell hangs up, and what is under nohup stays.
@@ -93,7 +93,10 @@ func runOnTerminal(cmd *vm.Cmd) error {
 		<-ended
 		resetTerminal()
 		fmt.Fprint(os.Stderr, "\r\n[gondolin: detached]\r\n")
-		return reason
+		if status == 0 {
+			return nil
+		}
+		return exitStatus(status, nil)
 	}
 }
 

@@ -91,7 +91,7 @@ func putLayer(ctx context.Context, store *cache.Store, tree *fstree.Tree) (layer
 	}
 	defer out.Close()
 	packed, plain := gzip.NewWriter(out), sha256.New()
-	if err := tree.WriteTar(ctx, io.MultiWriter(packed, plain)); err != nil {
+	if err := tree.WriteLayer(ctx, io.MultiWriter(packed, plain), fstree.New()); err != nil {
 		return layer, diffID, err
 	}
 	if err := packed.Close(); err != nil {

@@ -69,10 +69,10 @@ func (h *host) makeUser(ctx context.Context) error {
 }
 
 // confine also lifts what a guest resumed from memory had under its last host.
-func (h *host) confine(ctx context.Context) error {
+func (h *host) confine(ctx context.Context, rules policy.Network) error {
 	c := h.config.Confinement
 	// A command that could become root could pose as any program.
-	if c == nil && slices.ContainsFunc(h.config.Network.Rules, func(rule policy.Rule) bool { return len(rule.Programs) > 0 }) {
+	if c == nil && namesPrograms(rules) {
 		c = &Confinement{}
 	}
 	if c == nil && h.source.memory == nil {

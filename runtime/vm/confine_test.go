@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gondolin/gondolin/internal/vmtest"
+	"github.com/gondolin/gondolin/runtime/policy"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
 
@@ -27,6 +28,16 @@ func TestConfinement(t *testing.T) {
 	wantScript(t, s, "busybox unshare true 2>&1 | grep -c 'not permitted'", "1")
 
 	wantRefusal(t, vm.Config{Home: vmtest.Home(t), Image: vmtest.Image(t, vmtest.Lite), User: "root", Confinement: &vm.Confinement{}}, "root cannot be confined")
+}
+
+func TestLaterRulesOnProgramsConfineToo(t *testing.T) {
+	const noNewPrivileges = "grep ^NoNewPrivs: /proc/self/status | cut -f2"
+	s := launch(t, vm.Config{User: "nobody"})
+	wantScript(t, s, noNewPrivileges, "0")
+	if err := s.SetNetwork(t.Context(), policy.Network{Rules: []policy.Rule{{Hosts: []string{"example.test"}, Programs: []string{"/usr/bin/curl"}}}}); err != nil {
+		t.Fatal(err)
+	}
+	wantScript(t, s, noNewPrivileges, "1")
 }
 
 func TestIdleSandboxStops(t *testing.T) {

@@ -156,7 +156,7 @@ func (h *host) attach(ctx context.Context) error {
 	if err := h.setDefaults(ctx, networkEnv); err != nil {
 		return err
 	}
-	return h.confine(ctx)
+	return h.confine(ctx, h.config.Network)
 }
 
 func (h *host) setDefaults(ctx context.Context, networkEnv []string) error {

@@ -129,9 +129,12 @@ func (h *host) programsOf(ctx context.Context, guest, remote netip.AddrPort) ([]
 	return programs, err
 }
 
+func namesPrograms(rules policy.Network) bool {
+	return slices.ContainsFunc(rules.Rules, func(rule policy.Rule) bool { return len(rule.Programs) > 0 })
+}
+
 func (h *host) checkProgramRules(rules policy.Network) error {
-	user, _, _ := strings.Cut(h.user(), ":")
-	if (user == "root" || strings.Trim(user, "0") == "") && slices.ContainsFunc(rules.Rules, func(r policy.Rule) bool { return len(r.Programs) > 0 }) {
+	if isRoot(h.user()) && namesPrograms(rules) {
 		return errors.New("the policy's rules name programs, but root can pose as any program; run as another user with --user")
 	}
 	return nil
@@ -168,7 +171,8 @@ var errServedElsewhere = errors.New("only the process that started a sandbox hol
 // SetNetwork replaces what the guest may reach, and rotates, adds or withdraws
 // secrets. A secret keeps its placeholder, so running processes need not know of
 // a new value. Streams that are no longer allowed are cut. A policy that is not
-// valid changes nothing. It needs a sandbox from [Start].
+// valid changes nothing. Rules that name programs confine later commands, as an
+// empty [Confinement] does. It needs a sandbox from [Start].
 func (s *Sandbox) SetNetwork(ctx context.Context, rules policy.Network) error {
 	h := s.host
 	if h == nil {
@@ -179,6 +183,11 @@ func (s *Sandbox) SetNetwork(ctx context.Context, rules policy.Network) error {
 	}
 	h.network.changing.Lock()
 	defer h.network.changing.Unlock()
+	if h.config.Confinement == nil && namesPrograms(rules) {
+		if err := h.confine(ctx, rules); err != nil {
+			return s.explain(err)
+		}
+	}
 	if err := h.network.gateway.SetPolicy(rules); err != nil {
 		return err
 	}
