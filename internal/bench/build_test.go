@@ -121,7 +121,7 @@ func BenchmarkBuildLayer(b *testing.B) {
 		return "from: oci:" + img.dir + "\nsteps: [{copy: {src: note, dest: /note}}]\n"
 	}
 	p, edits := newProject(b, recipe(usual)), 0
-	medians := inTurn(buildRounds,
+	medians := inTurn(5,
 		p.buildAfresh,
 		p.build,
 		func() time.Duration { edits++; p.write("note", fmt.Sprint(edits)); return p.build() },

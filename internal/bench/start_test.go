@@ -86,7 +86,7 @@ func BenchmarkStart(b *testing.B) {
 		return func() time.Duration { return elapsed(func() { gondolin(args...) }) }
 	}
 	gondolin("exec", "--", "true")
-	medians := inTurn(5, timed("exec", "--cold", "--", "true"), timed("exec", "--", "true"),
+	medians := inTurn(9, timed("exec", "--cold", "--", "true"), timed("exec", "--", "true"),
 		bareBoot(b, shippedKernel(b)), bareBoot(b, vmtest.Load(b, vmtest.Lite).Kernel))
 	b.Run("cold", func(b *testing.B) { reportRatio(b, medians[0], medians[2]) })
 	b.Run("warm", func(b *testing.B) { reportRatio(b, medians[1], medians[2]) })
