@@ -101,6 +101,10 @@ func (r *Recipe) checkBase(fault faultf) {
 	if r.From.Image == "" {
 		fault("from.image", "name an image, such as alpine:3.23 or docker-archive:FILE")
 	}
+	// No registry should be asked for what is plainly a file.
+	if name := r.From.Image; !strings.Contains(name, ":") && (strings.IndexAny(name, "./~") == 0 || strings.Contains(name+".", ".tar.") || strings.HasSuffix(name, ".tgz")) {
+		fault("from.image", "%q looks like a path; put its kind before it: docker-archive:, oci-archive:, oci: or tar:", name)
+	}
 	checkChoice(fault, "from.pull", string(r.From.Pull), pullPolicies...)
 	switch arch := r.From.platformArch(); {
 	case r.From.Platform == "":
