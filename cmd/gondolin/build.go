@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -85,7 +84,7 @@ func (f *buildFlags) run(ctx context.Context, app *app, args []string, stdout io
 	case f.initConfig:
 		return printOriginalConfig(stdout, cmp.Or(f.Arch, image.HostArch()))
 	case f.verify != "":
-		return verifyFolder(ctx, app, f.verify, stdout)
+		return f.verifyFolder(ctx, app, stdout)
 	case f.config != "":
 		args = []string{f.config}
 	}
@@ -113,14 +112,7 @@ func (f *buildFlags) run(ctx context.Context, app *app, args []string, stdout io
 			return err
 		}
 	}
-	if f.asJSON {
-		return printJSON(stdout, struct {
-			ID       string         `json:"id"`
-			Manifest image.Manifest `json:"manifest"`
-		}{img.ID.String(), img.Manifest})
-	}
-	_, err = fmt.Fprintln(stdout, img.ID)
-	return err
+	return f.printResult(stdout, buildResult{img.ID.String(), &img.Manifest})
 }
 
 func (f *buildFlags) printPlan(ctx context.Context, app *app, target *build.Target, stdout io.Writer) error {
@@ -148,27 +140,36 @@ func (f *buildFlags) printPlan(ctx context.Context, app *app, target *build.Targ
 	return list.print(stdout)
 }
 
-func verifyFolder(ctx context.Context, app *app, dir string, stdout io.Writer) error {
+func (f *buildFlags) verifyFolder(ctx context.Context, app *app, stdout io.Writer) error {
 	store, err := app.store()
 	if err != nil {
 		return err
 	}
-	if imageimport.IsAssetFolder(dir) {
-		buildID, err := imageimport.VerifyAssets(ctx, store, dir)
-		if err == nil {
-			_, err = fmt.Fprintln(stdout, buildID)
+	if imageimport.IsAssetFolder(f.verify) {
+		buildID, err := imageimport.VerifyAssets(ctx, store, f.verify)
+		if err != nil {
+			return err
 		}
-		return err
+		return f.printResult(stdout, buildResult{ID: buildID})
 	}
 	// An absolute path cannot be mistaken for a tag.
-	if dir, err = filepath.Abs(dir); err != nil {
-		return err
-	}
-	img, err := image.Resolve(ctx, store, dir, "")
+	img, err := image.Resolve(ctx, store, absolutePath(f.verify), "")
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(stdout, img.ID)
+	return f.printResult(stdout, buildResult{img.ID.String(), &img.Manifest})
+}
+
+type buildResult struct {
+	ID       string          `json:"id"`
+	Manifest *image.Manifest `json:"manifest,omitempty"`
+}
+
+func (f *buildFlags) printResult(stdout io.Writer, result buildResult) error {
+	if f.asJSON {
+		return printJSON(stdout, result)
+	}
+	_, err := fmt.Fprintln(stdout, result.ID)
 	return err
 }
 

@@ -37,7 +37,7 @@ func (o *buildOptions) addFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.cpus, "cpus", 0, "processors of the VM that runs steps (default 2)")
 	o.upstream.register(flags)
 	flags.Lookup("allow-internal-host").Usage = "let a host in a step's network have a loopback or private address"
-	flags.Lookup("host-secret").Usage = "grant the host's $NAME to the steps that ask for it, as `NAME@HOST[,HOST…][=VALUE]`"
+	flags.Lookup("host-secret").Usage = "grant the host's $NAME to the steps that ask for it, as `NAME@HOST`[,HOST...][=VALUE]"
 }
 
 // buildConfig completes a build's settings from the environment.

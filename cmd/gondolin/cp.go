@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -35,9 +36,14 @@ path that holds a colon.`,
 			}
 			defer sandbox.Close()
 			if from != "" {
-				return sandbox.CopyOut(cmd.Context(), source, dest)
+				err = sandbox.CopyOut(cmd.Context(), source, dest)
+			} else {
+				err = sandbox.CopyIn(cmd.Context(), source, dest)
 			}
-			return sandbox.CopyIn(cmd.Context(), source, dest)
+			if err != nil {
+				return fmt.Errorf("copying %s to %s: %w", args[0], args[1], err)
+			}
+			return nil
 		},
 	}
 }

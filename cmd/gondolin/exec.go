@@ -3,9 +3,16 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/gondolin/gondolin/internal/shellword"
+	"github.com/gondolin/gondolin/runtime/vm"
 )
 
 func init() { register(newExecCommand) }
@@ -46,12 +53,25 @@ The exit status is the command's own; 128+N after signal N; 124 after --timeout;
 			for _, spec := range commands {
 				command := t.command(cmd.Context(), spec.args)
 				command.Env, command.Dir = append(command.Env, expandEnv(app, spec.env)...), cmp.Or(spec.dir, command.Dir)
-				first = cmp.Or(first, commandStatus(run(command)))
+				first = cmp.Or(first, commandStatus(explainMissing(run(command), spec.args)))
 			}
 			return first
 		})
 	}
 	return cmd
+}
+
+// explainMissing adds the likely slip to the error for a program that was not found.
+func explainMissing(err error, args []string) error {
+	switch _, refused := errors.AsType[*vm.StartError](err); {
+	case !refused || !errors.Is(err, fs.ErrNotExist):
+		return err
+	case slices.Contains(args[1:], "--"):
+		return fmt.Errorf("%w; if that is an image or a sandbox, put --image or --in before it", err)
+	case strings.ContainsAny(args[0], " =|;&<>"):
+		return fmt.Errorf("%w; no shell reads the command, so for one write: -- sh -c %s", err, shellword.Join(strings.Join(args, " ")))
+	}
+	return err
 }
 
 // commandList is the TypeScript Gondolin's way to give commands: each --cmd takes

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -59,7 +60,7 @@ func report(ctx context.Context, cmd *cobra.Command, err error) int {
 		return statusSignal + int(caught.signal)
 	}
 	// An error may quote a guest, a registry or an archive.
-	fmt.Fprintln(os.Stderr, "gondolin:", wire.Printable(err.Error()))
+	fmt.Fprintln(os.Stderr, "gondolin:", strings.TrimRight(wire.Printable(err.Error()), "\n"))
 	if !ok {
 		return statusFailure
 	}

@@ -23,6 +23,8 @@ func init() {
 	rememberAs["audit"] = absolutePath
 }
 
+func (*auditFlags) section() string { return sectionPolicy }
+
 func (f *auditFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.path, "audit", "", "append a JSON line for each decision on the network and on mounts to this `FILE`")
 }

@@ -21,6 +21,8 @@ func init() { registerFlags(stageLast, func() flagGroup { return &guardFlags{} }
 // guardFlags keep the guest from what the host obeys, once the user and all mounts are known.
 type guardFlags struct{ git, forAgent bool }
 
+func (*guardFlags) section() string { return sectionFiles }
+
 func (f *guardFlags) define(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.git, "protect-git", false, "protect .git/hooks and .git/config in shared folders (the default for shell and mcp)")
 	flags.BoolVar(&f.forAgent, "for-agent", false, "take the defaults of shell and mcp")

@@ -15,6 +15,8 @@ type lifetimeFlags struct{ idle duration.Duration }
 
 func init() { registerFlags(stageFlags, func() flagGroup { return &lifetimeFlags{} }) }
 
+func (*lifetimeFlags) section() string { return sectionMachine }
+
 func (f *lifetimeFlags) define(flags *pflag.FlagSet) {
 	flags.Var(&f.idle, "idle-timeout", "stop a sandbox in the background after this long without a client (for shell: 15m)")
 }

@@ -22,14 +22,15 @@ type machineFlags struct {
 
 func init() { registerFlags(stageFlags, func() flagGroup { return &machineFlags{} }) }
 
+func (*machineFlags) section() string { return sectionMachine }
+
 func (f *machineFlags) define(flags *pflag.FlagSet) {
 	flags.Var(&f.memory, "memory", "the guest's memory (default 1GiB)")
 	flags.IntVar(&f.cpus, "cpus", 0, "the guest's processors (default 2)")
-	flags.StringVar(&f.accel, "accel", "", "auto, kvm, hvf or tcg (default $GONDOLIN_ACCEL, else auto)")
-	flags.StringVar(&f.vmm, "vmm", "", "the virtual machine monitor; only qemu is supported")
+	flags.StringVar(&f.accel, "accel", "", "the `ACCELERATOR`: auto, kvm, hvf or tcg (default $GONDOLIN_ACCEL, else auto)")
+	flags.StringVar(&f.vmm, "vmm", "", "the virtual machine `MONITOR`; only qemu is supported")
 	flags.Var(&f.rootSize, "rootfs-size", "grow the root file system to at least this size")
-	flags.StringVar(&f.rootMode, "rootfs-mode", "", "where writes to the root go: cow, memory or readonly (default: the image's)")
-	flags.Lookup("memory").DefValue, flags.Lookup("rootfs-size").DefValue = "0", "0"
+	flags.StringVar(&f.rootMode, "rootfs-mode", "", "the `MODE` of writes to the root: cow, memory or readonly (default: the image's)")
 }
 
 func (f *machineFlags) configure(_ context.Context, _ *app, l *launch) error {

@@ -35,6 +35,8 @@ type mountFlags struct {
 	inherit, workspace    string
 }
 
+func (*mountFlags) section() string { return sectionFiles }
+
 func (f *mountFlags) define(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.host, "mount-hostfs", nil, "share a folder or file as `HOST:GUEST[:ro|:cow]`; with cow, changes wait for \"gondolin changes\" (repeatable)")
 	flags.StringArrayVar(&f.memory, "mount-memfs", nil, "mount an empty folder in the host's memory at `GUEST[:SIZE]`, by default 1G (repeatable)")

@@ -34,16 +34,18 @@ func init() {
 	}
 }
 
+func (*networkFlags) section() string { return sectionNetwork }
+
 func (f *networkFlags) define(flags *pflag.FlagSet) {
 	f.register(flags)
 	flags.Var(&f.allow, "allow-host", "allow only these hosts, such as api.github.com or '*.npmjs.org:443' (default: every public host)")
 	flags.Var(&f.block, "block-host", "refuse a host or an address range, whatever allows it")
 	flags.BoolVar(&f.none, "no-network", false, "give the guest no link at all")
 	flags.BoolVar(&f.noWebSockets, "disable-websockets", false, "refuse WebSocket upgrades")
-	flags.StringArrayVar(&f.tcpMaps, "tcp-map", nil, "carry connections without looking at them, as `GUEST_HOST[:PORT]=HOST:PORT`")
-	flags.StringVar(&f.dns, "dns", "", "who answers DNS queries: synthetic (default; none leaves the host), trusted or open")
+	flags.StringArrayVar(&f.tcpMaps, "tcp-map", nil, "carry connections without looking at them; the `MAP` is GUEST_HOST[:PORT]=HOST:PORT")
+	flags.StringVar(&f.dns, "dns", "", "the `MODE` of DNS: synthetic (default; none leaves the host), trusted or open")
 	flags.StringArrayVar(&f.dnsServers, "dns-trusted-server", nil, "a DNS server for --dns trusted, as `IP[:PORT]` (default: the host's)")
-	flags.StringVar(&f.hostMapping, "dns-synthetic-host-mapping", "", "single or per-host; either way each name gets an address of its own")
+	flags.StringVar(&f.hostMapping, "dns-synthetic-host-mapping", "", "single or per-host; in either `MODE` each name gets an address of its own")
 	flags.StringArrayVar(&f.inQuery, "secret-in-query", nil, "also put the secret `NAME` into a URL's query")
 	flags.StringArrayVar(&f.plainHTTP, "secret-plain-http", nil, "also send the secret `NAME` without TLS")
 	flags.StringArrayVar(&f.shapes, "secret-placeholder", nil, "shape a placeholder, as `NAME=SHAPE`: ? is a random letter or digit, # a hexadecimal one")

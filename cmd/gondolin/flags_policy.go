@@ -25,15 +25,14 @@ type policyFlags struct {
 
 func init() { rememberAs["policy"] = absolutePath }
 
+func (*policyFlags) section() string { return sectionPolicy }
+
 func (f *policyFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.path, "policy", "", "take settings from this `FILE` (gondolin's, OpenShell's or clankie's), which allows nothing by default")
 }
 
 func (f *policyFlags) configure(ctx context.Context, app *app, l *launch) (err error) {
 	if f.path == "" {
-		if l.flags.set.Changed("policy") {
-			return usageErrorf("--policy names no file") // An unset variable must not open the network.
-		}
 		return nil
 	}
 	watcher := policyfile.Watch(f.path)

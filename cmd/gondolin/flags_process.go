@@ -29,6 +29,8 @@ type processFlags struct {
 	memory, maxOutput bytesize.Size
 }
 
+func (*processFlags) section() string { return sectionProcess }
+
 func (f *processFlags) define(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `NAME=VALUE`, or pass on the host's NAME (repeatable)")
 	flags.StringVar(&f.dir, "cwd", "", "the working `DIR` in the guest (default: the image's)")

@@ -17,6 +17,8 @@ const statusNoSandbox = 125
 
 // A flagGroup is the sandbox flags of one subject, which a file of its own registers.
 type flagGroup interface {
+	// section is the heading that its flags have in the help.
+	section() string
 	define(*pflag.FlagSet)
 	// configure adds what its flags say to the launch. It runs in the process
 	// that will serve the sandbox.
@@ -88,9 +90,15 @@ func newSandboxFlags() *sandboxFlags {
 	// The source comes last, since it may build an image.
 	f.groups = append(f.groups, &f.source)
 	for _, group := range f.groups {
-		group.define(f.set)
+		own := pflag.NewFlagSet(group.section(), pflag.ContinueOnError)
+		group.define(own)
+		own.VisitAll(func(flag *pflag.Flag) {
+			flag.Value = recordedValue{flag.Value, flag.Name, &f.given}
+			flag.DefValue = "" // Each says its default in words.
+			flag.Annotations = map[string][]string{sectionKey: {group.section()}}
+		})
+		f.set.AddFlagSet(own)
 	}
-	f.set.VisitAll(func(flag *pflag.Flag) { flag.Value = recordedValue{flag.Value, flag.Name, &f.given} })
 	return f
 }
 
@@ -128,17 +136,27 @@ func (f *sandboxFlags) launch(ctx context.Context, app *app, l *launch) (*vm.San
 		return nil, err
 	}
 	defer unlock()
+	earlier, err := app.named(ctx, f.source.name)
+	if err != nil {
+		return nil, err
+	}
 	sandbox, err := vm.Start(ctx, l.config)
 	if err != nil {
 		return nil, err
 	}
-	err = app.remember(ctx, sandbox.ID(), memo{Flags: f.given, Closed: f.closed})
 	for _, hook := range l.onStart {
 		if err == nil {
 			err = hook(ctx, sandbox)
 		}
 	}
-	return sandbox, err
+	// A start that fails changes nothing, or the next would inherit the flag that spoilt it.
+	if err == nil {
+		return sandbox, app.remember(ctx, sandbox.ID(), memo{Flags: f.given, Closed: f.closed})
+	}
+	if earlier != nil {
+		return sandbox, err
+	}
+	return nil, errors.Join(err, sandbox.Close(), removeIfLeft(context.WithoutCancel(ctx), sandbox.ID()))
 }
 
 // noSandbox gives an error that has no status yet the one for a missing sandbox.

@@ -26,6 +26,8 @@ var sourceFlagNames = []string{"name", "image", "arch", "resume", "upgrade-boot"
 // A sandbox's disk fixes its source for good.
 func init() { forgetFlags(sourceFlagNames...) }
 
+func (*sourceFlags) section() string { return sectionSource }
+
 func (f *sourceFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "name", "", "a `NAME` for the sandbox, which then keeps its disk and settings")
 	flags.StringVar(&f.image, "image", "", "the `IMAGE`: a tag, ID, output folder, recipe or registry reference (default $GONDOLIN_DEFAULT_IMAGE, else alpine-base)")
@@ -82,6 +84,9 @@ func (a *app) sandboxImage(ctx context.Context, ref string, arch image.Arch) (st
 	store, err := a.store()
 	if err != nil {
 		return "", err
+	}
+	if ref == "" {
+		ref, _ = defaultImage()
 	}
 	if same, err := image.Resolve(ctx, store, ref, arch); err == nil && same.ID == img.ID {
 		return ref, nil

@@ -55,10 +55,12 @@ func init() {
 	}
 }
 
+func (*sshFlags) section() string { return sectionSSH }
+
 func (f *sshFlags) define(flags *pflag.FlagSet) {
 	flags.Var(&f.allow, "ssh-allow-host", "let the guest run commands over SSH on these hosts, as HOST[:PORT]")
-	flags.StringArrayVar(&f.repositories, "ssh-allow-repo", nil, "let git fetch `HOST[:PORT]/PATH[:push]` over SSH, and run nothing else on that host")
-	flags.StringArrayVar(&f.credentials, "ssh-credential", nil, "a key that the host uses for the guest, as `[USER@]HOST[:PORT]=KEY[,passphrase-env=VAR]`")
+	flags.StringArrayVar(&f.repositories, "ssh-allow-repo", nil, "let git fetch the `REPOSITORY` HOST[:PORT]/PATH[:push] over SSH, and run nothing else on that host")
+	flags.StringArrayVar(&f.credentials, "ssh-credential", nil, "a key that the host uses for the guest, as `HOST=KEY`, or in full [USER@]HOST[:PORT]=KEY[,passphrase-env=VAR]")
 	flags.StringVar(&f.agent, "ssh-agent", "", "use the SSH agent at `SOCKET` for hosts without a --ssh-credential")
 	flags.Lookup("ssh-agent").NoOptDefVal = agentFromEnvironment
 	flags.StringArrayVar(&f.knownHosts, "ssh-known-hosts", nil, "check servers' keys against this `FILE` (default: ~/.ssh/known_hosts and /etc/ssh/ssh_known_hosts)")

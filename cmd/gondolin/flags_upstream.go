@@ -39,7 +39,7 @@ func (f *upstreamFlags) register(flags *pflag.FlagSet) {
 	flags.Var(&f.internal, "allow-internal-host", "allow a host even at a loopback or private address")
 	flags.StringArrayVar(&f.aliases, "add-host", nil, "resolve a name to an address on the host, as `NAME=IP`; allows nothing")
 	flags.StringArrayVar(&f.hostSecrets, "host-secret", nil,
-		"give the guest a placeholder for the host's $NAME, which only these hosts receive, as `NAME@HOST[,HOST…][=VALUE]`")
+		"give the guest a placeholder for the host's $NAME, which only HOST receives: `NAME@HOST`[,HOST...][=VALUE]")
 	flags.StringArrayVar(&f.roots, "upstream-ca", nil, "trust the certificates in this `FILE` for servers and proxies, beside the host's")
 }
 

@@ -33,6 +33,8 @@ func init() {
 	}
 }
 
+func (*wayInFlags) section() string { return sectionWaysIn }
+
 func (f *wayInFlags) define(flags *pflag.FlagSet) {
 	f.flags = flags
 	flags.StringVar(&f.listen, "listen", "", "start an HTTP gateway at `HOST:PORT` to the routes in the guest's /etc/gondolin/listeners")
@@ -55,8 +57,10 @@ func (f *wayInFlags) configure(_ context.Context, app *app, l *launch) error {
 			if !listener.Addr().Addr().IsLoopback() {
 				app.log.Warn(fmt.Sprintf("--%s listens on %s, so other machines can reach it", flag, listener.Addr()))
 			}
-			_, err = fmt.Fprintln(app.stderr, notice)
-			return err
+			if _, err := fmt.Fprintln(app.stderr, notice); err != nil {
+				return err
+			}
+			return app.noteInLog(ctx, sandbox.ID(), notice)
 		})
 	}
 	if f.flags.Changed("listen") {

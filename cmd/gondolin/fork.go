@@ -28,6 +28,9 @@ With --name, one copy gets that name, and several get NAME-1, NAME-2 and so on.`
 		Args: cobra.ExactArgs(1),
 	}
 	flags := addSandboxFlags(cmd)
+	for _, name := range []string{"image", "arch", "resume", "upgrade-boot", "trust-memory", "cold"} {
+		flags.set.Lookup(name).Hidden = true // The source is the sandbox.
+	}
 	count := cmd.Flags().IntP("count", "n", 1, "how many copies to start")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *count < 1 {
@@ -63,7 +66,7 @@ func fork(ctx context.Context, app *app, ref string, flags *sandboxFlags, count 
 	if err != nil {
 		return nil, err
 	}
-	saved, err := takeSnapshot(ctx, app, original, vm.SnapshotOptions{WithMemory: true, Temporary: true})
+	saved, err := original.Snapshot(ctx, vm.SnapshotOptions{WithMemory: true, Temporary: true})
 	if err != nil {
 		return nil, err
 	}

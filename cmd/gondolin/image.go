@@ -32,15 +32,3 @@ func archFlag(cmd *cobra.Command) *image.Arch {
 	cmd.Flags().Var((*archValue)(arch), "arch", "take only the image for x86_64 or aarch64")
 	return arch
 }
-
-// completeImage offers the store's tags.
-func (a *app) completeImage(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	var tags []string
-	if store, err := a.store(); err == nil {
-		summaries, _ := image.List(store)
-		for _, summary := range summaries {
-			tags = append(tags, summary.Tags...)
-		}
-	}
-	return tags, cobra.ShellCompDirectiveNoFileComp
-}

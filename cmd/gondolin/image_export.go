@@ -29,7 +29,7 @@ func newImageExportCommand(app *app) *cobra.Command {
 		Args: cobra.RangeArgs(1, 2),
 	}
 	formatName := cmd.Flags().String("format", string(imageexport.Archive), "archive, ext4, gpt, oci or tar")
-	output := cmd.Flags().StringP("output", "o", "", "the same as FILE")
+	output := cmd.Flags().StringP("output", "o", "", "write to `FILE`, as an argument would name it")
 	arch := archFlag(cmd)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(imageexport.Formats, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -28,9 +28,9 @@ Debian host, else Alpine's. Its build ID stays valid as a name of the image.`,
 		Args: cobra.ExactArgs(1),
 	}
 	var kernel recipes.Kernel
-	tag := cmd.Flags().StringP("tag", "t", "", "tag the image (default: the name that the source gives it)")
-	cmd.Flags().StringVar(&kernel.Source, "kernel", "", "for an asset folder: the kernel, as in a recipe")
-	cmd.Flags().StringVar(&kernel.SHA256, "kernel-sha256", "", "the digest of a --kernel that is a URL")
+	tag := cmd.Flags().StringP("tag", "t", "", "tag the image as `TAG` (default: the name that the source gives it)")
+	cmd.Flags().StringVar(&kernel.Source, "kernel", "", "for an asset folder: the `KERNEL`, as in a recipe")
+	cmd.Flags().StringVar(&kernel.SHA256, "kernel-sha256", "", "the `DIGEST` of a --kernel that is a URL")
 	offline := cmd.Flags().Bool("offline", false, "take the kernel from the cache only")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := image.ParseTag(*tag); *tag != "" && err != nil {

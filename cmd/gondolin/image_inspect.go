@@ -24,11 +24,10 @@ type imageDetails struct {
 
 func newImageInspectCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "inspect IMAGE",
-		Short:             "Describe an image",
-		Example:           "  gondolin image inspect tools\n  gondolin image inspect tools --show sbom",
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: app.completeImage,
+		Use:     "inspect IMAGE",
+		Short:   "Describe an image",
+		Example: "  gondolin image inspect tools\n  gondolin image inspect tools --show sbom",
+		Args:    cobra.ExactArgs(1),
 	}
 	arch, asJSON := archFlag(cmd), jsonFlag(cmd)
 	show := cmd.Flags().String("show", "", "print only this `DOCUMENT`: manifest, sbom, recipe or lock")

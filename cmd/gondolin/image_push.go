@@ -22,9 +22,8 @@ reference with its digest. Both architectures of a tag are pushed, and one that 
 already holds and IMAGE lacks stays. Without REF, IMAGE's tag is the reference.
 
 Credentials are those of docker login or podman login.`,
-		Example:           "  gondolin image push tools registry.example/team/tools:1",
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: app.completeImage,
+		Example: "  gondolin image push tools registry.example/team/tools:1",
+		Args:    cobra.RangeArgs(1, 2),
 	}
 	arch := archFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,8 +20,16 @@ import (
 // use; or a registry reference, which is pulled on first use. An empty ref is
 // the default image, and an empty arch prefers the host's.
 func (a *app) image(ctx context.Context, ref string, arch image.Arch) (*image.Image, error) {
-	if ref = cmp.Or(ref, os.Getenv("GONDOLIN_GUEST_DIR"), os.Getenv("GONDOLIN_DEFAULT_IMAGE")); ref == "" {
-		ref, arch = recipes.DefaultStock, cmp.Or(arch, image.HostArch())
+	if ref == "" {
+		ref, variable := defaultImage()
+		if variable == "" {
+			return a.image(ctx, ref, cmp.Or(arch, image.HostArch()))
+		}
+		img, err := a.image(ctx, ref, arch)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", variable, err)
+		}
+		return img, nil
 	}
 	store, err := a.store()
 	if err != nil {
@@ -47,7 +56,41 @@ func (a *app) image(ctx context.Context, ref string, arch image.Arch) (*image.Im
 		a.log.Info("building the image " + name + " for its first use")
 		return a.build(ctx, target, options)
 	}
-	return a.pullMissing(ctx, ref, arch, err)
+	return a.pullMissing(ctx, ref, arch, explainNoImage(ref, err))
+}
+
+// defaultImage also names the variable that chose the image, if one did.
+func defaultImage() (ref, variable string) {
+	for _, variable := range []string{"GONDOLIN_GUEST_DIR", "GONDOLIN_DEFAULT_IMAGE"} {
+		if ref := os.Getenv(variable); ref != "" {
+			return ref, variable
+		}
+	}
+	return recipes.DefaultStock, ""
+}
+
+// explainNoImage says what else a ref that is not in the store looks like.
+func explainNoImage(ref string, err error) error {
+	switch {
+	case !errors.Is(err, image.ErrNotFound):
+		return err
+	case hasRecipeExtension(ref):
+		return fmt.Errorf("%w: there is no recipe at %s", image.ErrNotFound, absolutePath(ref))
+	case isArchive(ref):
+		return fmt.Errorf("%w: %s is an archive; add one of `gondolin image export` with `gondolin image import`, and name any other under from: in a recipe", image.ErrNotFound, ref)
+	case strings.Contains(ref, ":") && !strings.HasPrefix(ref, "sha256:"):
+		return fmt.Errorf("%w\nTo run a container image, build a recipe with: from: %s", err, ref)
+	}
+	return err
+}
+
+func isArchive(ref string) bool {
+	info, err := os.Stat(ref)
+	return err == nil && !info.IsDir() && (strings.Contains(filepath.Base(ref), ".tar") || filepath.Ext(ref) == ".tgz")
+}
+
+func hasRecipeExtension(ref string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json", ".jsonc"}, strings.ToLower(filepath.Ext(ref)))
 }
 
 func stockName(ref string) (name string, stock bool) {
@@ -59,7 +102,6 @@ func stockName(ref string) (name string, stock bool) {
 // registry's image, such as a program called node, from being taken for a recipe.
 func isRecipeFile(ref string) bool {
 	info, err := os.Stat(ref)
-	named := slices.Contains([]string{".yaml", ".yml", ".json", ".jsonc"}, strings.ToLower(filepath.Ext(ref)))
 	isPath := filepath.IsAbs(ref) || strings.HasPrefix(ref, "./") || strings.HasPrefix(ref, "../")
-	return err == nil && !info.IsDir() && (named || isPath)
+	return err == nil && !info.IsDir() && (hasRecipeExtension(ref) || isPath && !isArchive(ref))
 }

@@ -25,7 +25,6 @@ func newImageRmCommand(app *app) *cobra.Command {
 		Short:   "Remove tags and images",
 		Long: `Remove tags, and the images that then have none. An image that a snapshot or a
 named sandbox needs loses its tags and stays, and running sandboxes go on.`,
-		ValidArgsFunction: app.completeImage,
 	}
 	arch, asJSON := archFlag(cmd), jsonFlag(cmd)
 	untagged := cmd.Flags().Bool("untagged", false, "remove every image that has no tag")

@@ -14,8 +14,7 @@ func newImageTagCommand(app *app) *cobra.Command {
 		Short: "Give an image a further name",
 		Long: `Give an image a further name, on each architecture that IMAGE has. An output
 folder is copied into the store. A tagged image is never collected.`,
-		Args:              cobra.ExactArgs(2),
-		ValidArgsFunction: app.completeImage,
+		Args: cobra.ExactArgs(2),
 	}
 	arch := archFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

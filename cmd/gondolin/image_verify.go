@@ -21,10 +21,9 @@ type imageVerdict struct {
 
 func newImageVerifyCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "verify [IMAGE...]",
-		Short:             "Check every byte of images against their manifests",
-		Long:              "Check every byte of the given images, or of all, against their manifests. A damaged\nfile in the store is set aside.",
-		ValidArgsFunction: app.completeImage,
+		Use:   "verify [IMAGE...]",
+		Short: "Check every byte of images against their manifests",
+		Long:  "Check every byte of the given images, or of all, against their manifests. A damaged\nfile in the store is set aside.",
 	}
 	arch, asJSON := archFlag(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, refs []string) error {

@@ -1,6 +1,10 @@
 package main
 
 import (
+	"context"
+	"errors"
+	"fmt"
+
 	"github.com/spf13/cobra"
 )
 
@@ -21,4 +25,18 @@ func newLogsCommand(app *app) *cobra.Command {
 		return registry.PrintLog(cmd.Context(), cmd.OutOrStdout(), args[0], *follow)
 	}
 	return cmd
+}
+
+// noteInLog keeps a line for whoever did not see the sandbox start.
+func (a *app) noteInLog(ctx context.Context, id, line string) error {
+	entry, err := a.findSandbox(ctx, id)
+	if err != nil {
+		return err
+	}
+	log, err := entry.OpenLog()
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(log, line)
+	return errors.Join(err, log.Close())
 }

@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
+	"github.com/gondolin/gondolin/internal/imageimport"
 	"github.com/gondolin/gondolin/internal/mcpserver"
 	"github.com/gondolin/gondolin/internal/policyfile"
+	"github.com/gondolin/gondolin/oci"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
 
@@ -26,16 +29,14 @@ some, and the model cannot add to them. It reads GONDOLIN_POLICY.`,
 		Args: cobra.NoArgs,
 	}
 	flags := addSandboxFlags(cmd)
+	flags.set.Lookup("allow-host").Usage = "allow these hosts, such as api.github.com or '*.npmjs.org:443' (default: none)"
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		store, err := app.store()
 		if err = errors.Join(err, flags.setHarnessDefaults()); err != nil {
 			return err
 		}
-		// The operator should hear of a broken policy now, not the model later.
-		if flags.policy.path != "" {
-			if _, err := policyfile.Load(flags.policy.path); err != nil {
-				return err
-			}
+		if err := flags.checkEarly(cmd.Context(), app); err != nil {
+			return err
 		}
 		var last string
 		err = mcpserver.Serve(cmd.Context(), &mcp.StdioTransport{}, mcpserver.Config{
@@ -58,6 +59,33 @@ some, and the model cannot add to them. It reads GONDOLIN_POLICY.`,
 		return err
 	}
 	return cmd
+}
+
+// checkEarly lets the operator hear of a mistake now, not the model at its first
+// call. It builds nothing and runs no secret's command.
+func (f *sandboxFlags) checkEarly(ctx context.Context, app *app) error {
+	l := &launch{flags: f, closed: true}
+	if f.policy.path != "" {
+		p, err := policyfile.Load(f.policy.path)
+		if err != nil {
+			return err
+		}
+		p.Apply(&l.config, os.LookupEnv)
+	} else if err := configureGroup[*networkFlags](ctx, app, l); err != nil {
+		return err
+	}
+	if err := errors.Join(configureGroup[*machineFlags](ctx, app, l), configureGroup[*mountFlags](ctx, app, l), configureGroup[*wayInFlags](ctx, app, l)); err != nil {
+		return err
+	}
+	if err := l.config.Validate(); err != nil {
+		return usageErrorf("%w", err)
+	}
+	ref := cmp.Or(f.source.image, l.config.Image)
+	if _, stock := stockName(ref); ref == "" || stock || isRecipeFile(ref) || oci.IsRegistryRef(ref) || imageimport.IsAssetFolder(ref) || f.source.name != "" || f.source.resume != "" {
+		return nil
+	}
+	_, err := app.image(ctx, ref, "")
+	return noSandbox(err)
 }
 
 func startForModel(ctx context.Context, app *app, given settings, launch mcpserver.Launch) (*vm.Sandbox, func() error, error) {

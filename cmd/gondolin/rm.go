@@ -15,7 +15,7 @@ func newRemoveCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rm SANDBOX...",
 		Short: "Remove stopped sandboxes, with their disks and unapplied changes",
-		Long:  "Remove stopped sandboxes, with their disks and unapplied changes. A name must be\ngiven whole.",
+		Long:  "Remove stopped sandboxes, with their disks and unapplied changes. An ID may be\nshortened, but not a name, so that a second rm cannot take another sandbox.",
 		Args:  cobra.MinimumNArgs(1),
 	}
 	force := cmd.Flags().BoolP("force", "f", false, "stop a running sandbox first")
@@ -40,8 +40,12 @@ func removeSandbox(ctx context.Context, app *app, ref string, force bool) error 
 	if err != nil {
 		return err
 	}
-	// An unnamed one is gone once it has stopped.
-	if err := vm.Remove(ctx, "", entry.ID); !errors.Is(err, vm.ErrNotFound) {
+	return removeIfLeft(ctx, entry.ID)
+}
+
+// removeIfLeft allows for an unnamed sandbox, which is gone once it has stopped.
+func removeIfLeft(ctx context.Context, id string) error {
+	if err := vm.Remove(ctx, "", id); !errors.Is(err, vm.ErrNotFound) {
 		return err
 	}
 	return nil

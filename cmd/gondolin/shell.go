@@ -52,6 +52,9 @@ GONDOLIN_WORKSPACE and GONDOLIN_DEFAULT_IMAGE.`,
 		if err := cmd.Flags().Parse(ours); err != nil {
 			return explainFlagError(cmd, err)
 		}
+		if err := rejectEmptyFlags(cmd.Flags()); err != nil {
+			return err
+		}
 		if help, _ := cmd.Flags().GetBool("help"); help {
 			return cmd.Help()
 		}

@@ -66,11 +66,14 @@ func saveSandbox(ctx context.Context, app *app, ref string, options vm.SnapshotO
 		return cache.Digest{}, err
 	}
 	defer sandbox.Close()
-	id, err := takeSnapshot(ctx, app, sandbox, options)
-	if err == nil && !keep {
-		err = sandbox.Stop(ctx)
+	id, err := sandbox.Snapshot(ctx, options)
+	if err != nil {
+		return id, err
 	}
-	return id, err
+	if warnOfMounts(app, cmp.Or(sandbox.Name(), sandbox.ID()), sandbox.Mounts()); keep {
+		return id, nil
+	}
+	return id, sandbox.Stop(ctx)
 }
 
 func rememberedMounts(entry sandboxes.Entry) (mounts []string) {
@@ -87,12 +90,4 @@ func warnOfMounts(app *app, sandbox string, mounts []string) {
 	if len(mounts) > 0 {
 		app.log.Warn(fmt.Sprintf("the snapshot of %s leaves out its mounts: %s", sandbox, strings.Join(mounts, ", ")))
 	}
-}
-
-func takeSnapshot(ctx context.Context, app *app, sandbox *vm.Sandbox, options vm.SnapshotOptions) (cache.Digest, error) {
-	id, err := sandbox.Snapshot(ctx, options)
-	if err == nil {
-		warnOfMounts(app, cmp.Or(sandbox.Name(), sandbox.ID()), sandbox.Mounts())
-	}
-	return id, err
 }
