@@ -90,7 +90,7 @@ func runOnTerminal(cmd *vm.Cmd) error {
 		// As when ssh is cut: the shell hangs up, and what is under nohup stays.
 		_ = cmd.Signal(syscall.SIGHUP)
 		_ = cmd.Detach()
-		<-ended
+		<-ended //nolint:errcheck // A detached command has no status to report.
 		resetTerminal()
 		fmt.Fprint(os.Stderr, "\r\n[gondolin: detached]\r\n")
 		if status == 0 {
