@@ -93,12 +93,13 @@ func open(dir string) (Entry, error) {
 	return entry, nil
 }
 
-// seal changes whenever either file is written to or replaced.
+// seal changes whenever either file is written to or replaced. It describes the
+// open files, since another process may replace the entry between two opens.
 func (e Entry) seal() string {
 	var seal strings.Builder
 	for _, file := range []*os.File{e.RAM, e.State} {
 		var info unix.Stat_t
-		err := unix.Stat(file.Name(), &info)
+		err := unix.Fstat(int(file.Fd()), &info)
 		fmt.Fprintln(&seal, info.Ino, info.Size, info.Ctim.Nano(), err == nil)
 	}
 	return seal.String()

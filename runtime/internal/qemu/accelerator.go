@@ -49,6 +49,9 @@ func (a Accelerator) Check(arch image.Arch) *Unusable {
 // DefaultCPU returns the processor model for a guest.
 func DefaultCPU(arch image.Arch, accel Accelerator) string {
 	switch {
+	case accel == HVF && arch == image.AMD64:
+		// HVF offers both, but guests that use gigabyte pages or AVX-512 crash under it.
+		return "host,pdpe1gb=off,avx512vl=off"
 	case accel != TCG:
 		return "host"
 	case arch == image.ARM64:

@@ -22,7 +22,7 @@ const guestMAC = "02:00:00:00:00:01"
 type channels struct{ monitor, console, agent, files, network *os.File }
 
 // commandLine collects arguments and the files that they refer to by number.
-// No text of the user's goes into an option that QEMU splits at commas.
+// No path and no text of an image's goes into an option that QEMU splits at commas.
 type commandLine struct {
 	args  []string
 	files []*os.File

@@ -10,6 +10,9 @@ import (
 const Native = HVF
 
 func checkNative() *Unusable {
+	if translated, _ := unix.SysctlUint32("sysctl.proc_translated"); translated == 1 {
+		return &Unusable{"this program is for Intel Macs and runs under Rosetta", "install its build for darwin/arm64"}
+	}
 	if supported, err := unix.SysctlUint32("kern.hv_support"); err != nil || supported == 0 {
 		return &Unusable{Reason: "this Mac does not offer the Hypervisor framework, as is usual inside a virtual machine"}
 	}

@@ -87,7 +87,7 @@ func (m *monitor) run(ctx context.Context, commands ...command) (reply []byte, e
 	for _, c := range commands {
 		done := make(chan result, 1)
 		go func() {
-			reply, err := m.exchange(c)
+			reply, err := m.exchange(ctx, c)
 			done <- result{reply, err}
 		}()
 		select {
@@ -103,9 +103,13 @@ func (m *monitor) run(ctx context.Context, commands ...command) (reply []byte, e
 	return reply, nil
 }
 
-func (m *monitor) exchange(c command) ([]byte, error) {
+func (m *monitor) exchange(ctx context.Context, c command) ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	// A command that was given up must not overtake the one that undoes it.
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if !m.connected {
 		if err := m.client.Connect(); err != nil {
 			return nil, err

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -30,6 +31,11 @@ type Process struct {
 
 // Launch starts QEMU and returns without waiting for the guest.
 func Launch(spec Spec) (_ *Process, err error) {
+	for _, path := range []*string{&spec.Kernel, &spec.Initramfs} {
+		if *path, err = filepath.Abs(*path); err != nil {
+			return nil, err
+		}
+	}
 	p := &Process{console: &consoleTail{copy: spec.Console}, done: make(chan struct{})}
 	var ends channels
 	var console net.Conn
@@ -60,6 +66,9 @@ func Launch(spec Spec) (_ *Process, err error) {
 	p.cmd.ExtraFiles, p.cmd.Stderr = line.files, ends.console
 	// The host's environment may hold secrets.
 	p.cmd.Env = []string{}
+	// QEMU looks for firmware in its working directory first, and ours may be one
+	// that a guest has written to.
+	p.cmd.Dir = "/"
 	wait, err := startBound(p.cmd)
 	if err != nil {
 		return nil, err

@@ -61,7 +61,13 @@ func (p *Process) SaveState(ctx context.Context, to io.Writer, scope StateScope)
 }
 
 func (p *Process) cancelMigration(ctx context.Context) {
-	if _, err := p.monitor.run(ctx, command{Execute: "migrate_cancel"}); err == nil {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	if _, err := p.monitor.run(ctx, command{Execute: "migrate_cancel"}); err != nil {
+		return
+	}
+	// There is no status where QEMU refused to begin, or was never asked to.
+	if state, err := p.migrationState(ctx); err == nil && state.Status != "" {
 		_ = p.awaitMigration(ctx) // Reports the cancellation.
 	}
 }
@@ -98,26 +104,29 @@ func (p *Process) migrate(ctx context.Context, direction string, pipe *os.File, 
 	return p.awaitMigration(ctx)
 }
 
+type migrationState struct {
+	Status string `json:"status"`
+	Error  string `json:"error-desc"`
+}
+
+func (p *Process) migrationState(ctx context.Context) (migrationState, error) {
+	var reply struct {
+		Return migrationState `json:"return"`
+	}
+	text, err := p.monitor.run(ctx, command{Execute: "query-migrate"})
+	if err == nil {
+		err = json.Unmarshal(text, &reply)
+	}
+	return reply.Return, err
+}
+
 func (p *Process) awaitMigration(ctx context.Context) error {
 	for pause := time.Millisecond; ; pause = min(pause+pause/4, 50*time.Millisecond) {
-		text, err := p.monitor.run(ctx, command{Execute: "query-migrate"})
-		if err != nil {
+		switch state, err := p.migrationState(ctx); {
+		case err != nil || state.Status == "completed":
 			return err
-		}
-		var reply struct {
-			Return struct {
-				Status string `json:"status"`
-				Error  string `json:"error-desc"`
-			} `json:"return"`
-		}
-		if err := json.Unmarshal(text, &reply); err != nil {
-			return err
-		}
-		switch reply.Return.Status {
-		case "completed":
-			return nil
-		case "failed", "cancelled":
-			return fmt.Errorf("moving the guest's state %s: %s", reply.Return.Status, reply.Return.Error)
+		case state.Status == "failed" || state.Status == "cancelled":
+			return fmt.Errorf("moving the guest's state %s: %s", state.Status, state.Error)
 		}
 		time.Sleep(pause)
 	}
