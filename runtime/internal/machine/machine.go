@@ -63,24 +63,33 @@ func Start(ctx context.Context, config Config) (*Machine, error) {
 		return config.with(accel, bootTimeout).start(ctx)
 	}
 
-	emulated := config.with(qemu.TCG, bootTimeout)
-	verdict := config.hostKey("accelerator")
-	reason := config.Memory.Failure(verdict)
 	if unusable := qemu.Native.Check(config.Spec.Arch); unusable != nil {
-		reason = fmt.Errorf("%s", unusable.Reason)
+		return config.emulate(ctx, unusable.Reason)
 	}
-	if reason != nil {
-		config.Logger.Warn(fmt.Sprintf("%s is not usable (%v); emulating with tcg, which is slower", qemu.Native, reason))
-		return emulated.start(ctx)
+	return config.tryNative(ctx, trialTimeout)
+}
+
+func (c Config) emulate(ctx context.Context, reason string) (*Machine, error) {
+	c.Logger.Warn(fmt.Sprintf("%s is not usable (%s); emulating with tcg, which is slower", qemu.Native, reason))
+	return c.with(qemu.TCG, bootTimeout).start(ctx)
+}
+
+// tryNative emulates a guest that does not start under the host's accelerator.
+// That is remembered for its like only: a processor model, size or kernel that
+// the accelerator refuses must not slow down every other sandbox.
+func (c Config) tryNative(ctx context.Context, timeout time.Duration) (*Machine, error) {
+	verdict := cache.NewKey("accelerator", c.hostKey("accelerator"), c.Spec.CPU, c.Spec.CPUs, c.Spec.Memory, c.Kernel).Inputs
+	if reason := c.Memory.Failure(verdict); reason != nil {
+		return c.emulate(ctx, reason.Error())
 	}
-	m, failure := config.with(qemu.Native, trialTimeout).start(ctx)
+	m, failure := c.with(qemu.Native, timeout).start(ctx)
 	if failure == nil || ctx.Err() != nil {
 		return m, failure
 	}
-	config.Logger.Warn(fmt.Sprintf("the guest did not start under %s; emulating with tcg, which is slower", qemu.Native), "cause", failure)
-	m, err := emulated.start(ctx)
+	c.Logger.Warn(fmt.Sprintf("the guest did not start under %s; emulating with tcg, which is slower", qemu.Native), "cause", failure)
+	m, err := c.with(qemu.TCG, bootTimeout).start(ctx)
 	if err == nil {
-		config.Memory.RememberFailure(verdict, fmt.Errorf("a guest did not start under it today; try again with --accel %s", qemu.Native))
+		c.Memory.RememberFailure(verdict, fmt.Errorf("such a guest did not start under it today; try again with --accel %s", qemu.Native))
 	}
 	return m, err
 }
