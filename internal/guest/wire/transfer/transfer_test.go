@@ -113,6 +113,7 @@ func hostileStreams(t testing.TB, outside string) map[string][]byte {
 		"directory on link": stream(t, top, link("l", outside), tar.Header{Name: "l", Typeflag: tar.TypeDir}),
 		"hard link":         stream(t, top, tar.Header{Name: "h", Typeflag: tar.TypeLink, Linkname: "../sibling"}),
 		"device":            stream(t, top, tar.Header{Name: "null", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3}),
+		"extended headers":  stream(t, top, tar.Header{Name: "sparse", Typeflag: tar.TypeReg, PAXRecords: map[string]string{"comment": "x"}}),
 		"top is a link":     stream(t, link(".", outside), file("victim")),
 		"top is renamed":    stream(t, file("sibling")),
 	}

@@ -18,6 +18,8 @@ import (
 const (
 	maxNameLength  = 4096
 	maxDirectories = 1 << 18
+	// maxDirectoryNames is in bytes, for all the directories of a copy.
+	maxDirectoryNames = 64 << 20
 )
 
 // Owner is who gets what is made.
@@ -97,7 +99,8 @@ type unpacker struct {
 	root  *os.Root
 	owner *Owner
 	// made lists the new directories, which get their modes and times last.
-	made []madeDirectory
+	made      []madeDirectory
+	madeNames int
 }
 
 type madeDirectory struct {
@@ -132,6 +135,10 @@ func (u *unpacker) fill(dir string, archive *tar.Reader) error {
 }
 
 func (u *unpacker) write(name string, header *tar.Header, content io.Reader) error {
+	// Pack writes none. With them a few bytes could stand for a sparse file of any size.
+	if len(header.PAXRecords) > 0 {
+		return fmt.Errorf("refusing %.200q, which has extended headers", name)
+	}
 	perm := fs.FileMode(header.Mode).Perm()
 	switch header.Typeflag {
 	case tar.TypeDir:
@@ -145,8 +152,8 @@ func (u *unpacker) write(name string, header *tar.Header, content io.Reader) err
 }
 
 func (u *unpacker) makeDirectory(dir madeDirectory) error {
-	if len(u.made) >= maxDirectories {
-		return fmt.Errorf("the copy has more than %d directories; copy it in parts", maxDirectories)
+	if u.madeNames += len(dir.name); len(u.made) >= maxDirectories || u.madeNames > maxDirectoryNames {
+		return fmt.Errorf("the copy has more than %d directories, or %d MiB of their names; copy it in parts", maxDirectories, maxDirectoryNames>>20)
 	}
 	err := u.root.Mkdir(dir.name, 0o700)
 	if err == nil {
