@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"math/rand/v2"
 	"os"
 	"strings"
@@ -44,6 +45,7 @@ func TestCommands(t *testing.T) {
 		t.Run(name+" connected", func(t *testing.T) { test(t, client) })
 	}
 	t.Run("100 MB", func(t *testing.T) { testBulk(t, owner) })
+	t.Run("unsent output", func(t *testing.T) { testCancellingUnsentOutput(t, owner) })
 	t.Run("limits", func(t *testing.T) { testLimits(t, owner) })
 	t.Run("system", func(t *testing.T) {
 		wantScript(t, owner, `for s in TERM INT QUIT HUP ABRT; do kill -$s 1; done; cat /proc/1/comm`, "init")
@@ -156,6 +158,12 @@ func testTerminal(t *testing.T, s *vm.Sandbox) {
 	go func() { _, _ = io.Copy(io.Discard, rest) }()
 	fmt.Fprint(keys, "\x03")
 	wantExit(t, cmd.Wait(), 130, "")
+
+	cmd = s.Command(t.Context(), "sh", "-c", "echo last words; exec sleep 0.3 </dev/null >/dev/null 2>&1")
+	cmd.Terminal = &vm.TerminalSize{Rows: 30, Columns: 100}
+	if out, err := cmd.Output(); string(out) != "last words\r\n" || err != nil {
+		t.Errorf("a command that closed its terminal gave %q, %v", out, err)
+	}
 }
 
 func testStalledReader(t *testing.T, s *vm.Sandbox) {
@@ -177,6 +185,21 @@ func testStalledReader(t *testing.T, s *vm.Sandbox) {
 	if err := stalled.Wait(); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
+}
+
+// The output is just more than the host takes unread, so the shell can end before it is sent.
+func testCancellingUnsentOutput(t *testing.T, s *vm.Sandbox) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	cmd := s.Command(ctx, "sh", "-c", "sleep 1000 & echo $$ $!; head -c 1080000 /dev/zero")
+	pids, _ := begin(t, cmd)
+	shell, child, _ := strings.Cut(pids, " ")
+	script(t, s, "while [ -e /proc/"+shell+" ]; do sleep 0.05; done")
+	cancel()
+	if err := cmd.Wait(); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	wantScript(t, s, "test -e /proc/"+child+" || echo gone", "gone")
 }
 
 func testBulk(t *testing.T, s *vm.Sandbox) {
@@ -208,6 +231,11 @@ func testLimits(t *testing.T, s *vm.Sandbox) {
 			t.Errorf("kept %d bytes of output", len(out))
 		}
 		wantScript(t, s, `cat /proc/[0-9]*/cmdline | tr '\0' '\n' | grep -cx '432[1]' || true`, "0")
+	}
+	vast := s.Command(t.Context(), "true")
+	vast.Limits = vm.Limits{Processes: math.MaxInt, Memory: math.MaxInt64, CPUTime: math.MaxInt64}
+	if err := vast.Run(); err != nil {
+		t.Errorf("limits beyond any need: %v", err)
 	}
 }
 

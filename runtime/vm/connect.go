@@ -26,9 +26,9 @@ type State string
 
 // The states of a sandbox.
 const (
-	Starting = State(sandboxes.Starting)
-	Running  = State(sandboxes.Running)
-	Stopped  = State(sandboxes.Stopped)
+	Starting State = "starting"
+	Running  State = "running"
+	Stopped  State = "stopped"
 )
 
 // Info describes a sandbox.

@@ -23,13 +23,14 @@ const farewell = time.Second
 type about struct {
 	ID, Name string
 	Limits   Limits
+	Memory   int64
 	// Mounts are paths in the guest.
 	Mounts []string
 }
 
 // serve opens the sandbox to other processes, and returns this one's handle.
 func (h *host) serve(ctx context.Context) (*Sandbox, error) {
-	description := about{ID: h.claim.ID, Name: h.claim.Name, Limits: h.config.Limits}
+	description := about{ID: h.claim.ID, Name: h.claim.Name, Limits: h.config.Limits, Memory: h.machine.Spec.Memory}
 	for path := range h.config.Mounts {
 		description.Mounts = append(description.Mounts, path)
 	}

@@ -23,7 +23,7 @@ type disk struct {
 	layers []qemu.Layer
 	mode   image.DiskMode
 	size   int64
-	// growTo is zero where the file system is known to fill the disk.
+	// growTo is zero where the file system stays as it is.
 	growTo int64
 }
 
@@ -67,7 +67,8 @@ func (h *host) openDisk(ctx context.Context) error {
 	if wanted != 0 && wanted < size {
 		h.log.Warn(fmt.Sprintf("the root disk already has %s and cannot shrink to %s", bytesize.Format(size), bytesize.Format(wanted)))
 	}
-	if size > d.size {
+	// Only on request, so that a size that the guest cannot reach does not bar every later start.
+	if size > d.size && wanted == size {
 		d.growTo = size
 	}
 	d.size, h.disk = size, d

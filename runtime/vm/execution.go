@@ -31,12 +31,17 @@ type execution struct {
 	sending sync.Mutex
 	output  atomic.Int64
 	copies  sync.WaitGroup
+	// abandoned is set when Wait is about to return without the rest of the output.
+	abandoned atomic.Bool
 
 	done chan struct{}
 	err  error
 }
 
 func startExecution(c *Cmd) (*execution, error) {
+	if len(c.Args) == 0 {
+		return nil, errors.New("the command's Args name no program")
+	}
 	if err := errors.Join(c.Limits.validate(), validateEnv(c.Env)); err != nil {
 		return nil, err
 	}
@@ -46,7 +51,8 @@ func startExecution(c *Cmd) (*execution, error) {
 		timer := time.AfterFunc(c.Limits.Time, func() { e.abort(c.Limits.reached(LimitTime)) })
 		context.AfterFunc(e.ctx, func() { timer.Stop() })
 	}
-	if err := e.open(); err != nil {
+	request := c.request()
+	if err := e.open(request); err != nil {
 		e.abort(nil)
 		return nil, c.sandbox.explain(err)
 	}
@@ -54,7 +60,10 @@ func startExecution(c *Cmd) (*execution, error) {
 		go e.feed()
 	}
 	e.copies.Go(func() { e.deliver(c.Stdout, e.stream.Data()) })
-	e.copies.Go(func() { e.deliver(c.Stderr, e.stream.Stderr()) })
+	// A guest that used both lanes regardless would have one writer called twice at once.
+	if !request.JoinOutput && request.Terminal == nil {
+		e.copies.Go(func() { e.deliver(c.Stderr, e.stream.Stderr()) })
+	}
 	go func() {
 		defer close(e.done)
 		e.err = e.await()
@@ -62,11 +71,11 @@ func startExecution(c *Cmd) (*execution, error) {
 	return e, nil
 }
 
-func (e *execution) open() error {
+func (e *execution) open(request wire.ExecRequest) error {
 	if err := e.cmd.sandbox.beforeCommand(e.ctx); err != nil {
 		return err
 	}
-	stream, started, err := wire.Exec.Open(e.ctx, e.cmd.sandbox, e.cmd.request())
+	stream, started, err := wire.Exec.Open(e.ctx, e.cmd.sandbox, request)
 	if err != nil {
 		return err
 	}
@@ -125,6 +134,9 @@ type meteredWriter struct {
 }
 
 func (w meteredWriter) Write(p []byte) (int, error) {
+	if w.abandoned.Load() {
+		return 0, io.ErrClosedPipe
+	}
 	var stop error
 	if limits := w.cmd.Limits; limits.Output > 0 {
 		if excess := w.output.Add(int64(len(p))) - limits.Output; excess > 0 {
@@ -160,7 +172,7 @@ func (e *execution) await() error {
 	}
 	e.cmd.closePipes(nil)
 	if err == nil {
-		err = e.cmd.sandbox.afterCommand(context.WithoutCancel(e.ctx))
+		err = e.settle()
 	}
 	switch {
 	case stopped != nil:
@@ -168,7 +180,22 @@ func (e *execution) await() error {
 	case err != nil:
 		return err
 	}
-	return e.cmd.Limits.exitError(exit)
+	return e.cmd.Limits.exitError(exit, e.cmd.sandbox.about.Memory)
+}
+
+// settle waits for the command's writes to mounts, even a killed one's, but lets
+// no guest hold that wait open beyond the command's context or time limit.
+func (e *execution) settle() error {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(e.ctx))
+	defer cancel(nil)
+	defer context.AfterFunc(e.ctx, func() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(lastWritesTimeout):
+			cancel(context.Cause(e.ctx))
+		}
+	})()
+	return e.cmd.sandbox.afterCommand(ctx)
 }
 
 func (e *execution) kill() {
@@ -187,12 +214,24 @@ func (e *execution) awaitCopies() {
 		e.copies.Wait()
 		close(copied)
 	}()
-	select {
-	case <-copied:
-	case <-e.ctx.Done():
+	copiedSoon := func() bool {
 		select {
 		case <-copied:
+			return true
 		case <-time.After(writerGrace):
+			return false
 		}
+	}
+	select {
+	case <-copied:
+		return
+	case <-e.ctx.Done():
+	}
+	if !copiedSoon() {
+		// The writers are the caller's again once Wait returns, even if a guest sends on.
+		e.abandoned.Store(true)
+		e.stream.Close()
+		e.cmd.closePipes(nil)
+		copiedSoon()
 	}
 }

@@ -2,11 +2,13 @@ package vm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -128,6 +130,7 @@ func (s *Sandbox) Stat(ctx context.Context, path string) (fs.FileInfo, error) {
 	if err != nil {
 		return nil, s.explain(err)
 	}
+	info.Name = filepath.Base(path) // Callers join it to host paths.
 	return fileInfo{info}, nil
 }
 
@@ -155,7 +158,7 @@ func (s *Sandbox) ReadDir(ctx context.Context, path string) ([]fs.DirEntry, erro
 			return nil, fmt.Errorf("%s has more than %d entries; list it with a command", path, maxListed)
 		}
 		if batch, err = wire.ReceiveResult[[]wire.FileInfo](stream); err != nil {
-			return nil, errors.Join(context.Cause(ctx), s.explain(err))
+			return nil, cmp.Or(context.Cause(ctx), s.explain(err))
 		}
 	}
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })

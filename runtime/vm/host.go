@@ -41,6 +41,8 @@ type host struct {
 	// guest reaches the agent, and routes holds what clients can ask of the host.
 	guest  *wire.Session
 	routes wire.Routes
+	// rooted is set once the guest has mounted its root.
+	rooted bool
 
 	network networkState
 	mounts  mountsState
@@ -138,6 +140,7 @@ func (h *host) attach(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
+	h.rooted = true
 
 	if err := h.makeUser(ctx); err != nil {
 		return err

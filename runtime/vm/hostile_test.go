@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -84,6 +85,10 @@ func lyingRoutes(raw io.Writer) wire.Routes {
 			time.Sleep(100 * time.Millisecond)
 			_, late := io.WriteString(stream.Data(), "late")
 			return errors.Join(err, late)
+		case "both lanes":
+			err := wire.Exec.Reply(stream, wire.ExecStarted{})
+			go func() { _ = endless(stream.Stderr()) }()
+			return errors.Join(err, wire.SendResult(stream, wire.Exit{}, nil), endless(stream.Data()))
 		case "deathless":
 			return errors.Join(wire.Exec.Reply(stream, wire.ExecStarted{}), endless(stream.Data()))
 		}
@@ -93,6 +98,7 @@ func lyingRoutes(raw io.Writer) wire.Routes {
 	wire.ReadDir.HandleStream(routes, func(stream *wire.Stream, name wire.Path) error {
 		return wire.ReadDir.Reply(stream, []wire.FileInfo{{Name: string(name)}})
 	})
+	wire.Stat.Handle(routes, func(context.Context, wire.Path) (wire.FileInfo, error) { return wire.FileInfo{Name: "../x"}, nil })
 	wire.Freeze.HandleStream(routes, func(stream *wire.Stream, _ wire.None) error {
 		<-stream.Context().Done()
 		return nil
@@ -160,6 +166,37 @@ func TestOutputThatFollowsTheStatusIsKept(t *testing.T) {
 	}
 }
 
+// watchedWriter counts the writes that are under way, and those after its owner took it back.
+type watchedWriter struct {
+	active, overlaps, late atomic.Int32
+	returned               atomic.Bool
+}
+
+func (w *watchedWriter) Write(p []byte) (int, error) {
+	if w.active.Add(1) > 1 {
+		w.overlaps.Add(1)
+	}
+	defer w.active.Add(-1)
+	time.Sleep(5 * time.Millisecond)
+	if w.returned.Load() {
+		w.late.Add(1)
+	}
+	return len(p), nil
+}
+
+// Either would corrupt the buffer behind CombinedOutput.
+func TestGuestCannotMakeWritesOverlapOrOutlastWait(t *testing.T) {
+	var out watchedWriter
+	cmd := launch(t, hostileConfig(t, "lying")).Command(t.Context(), "both lanes")
+	cmd.Stdout, cmd.Stderr, cmd.Limits.Time = &out, &out, time.Second
+	wantExit(t, cmd.Run(), 124, vm.LimitTime)
+	out.returned.Store(true)
+	time.Sleep(100 * time.Millisecond)
+	if out.overlaps.Load() > 0 || out.late.Load() > 0 {
+		t.Errorf("%d writes overlapped, and %d came after Wait", out.overlaps.Load(), out.late.Load())
+	}
+}
+
 func TestLyingGuest(t *testing.T) {
 	s := launch(t, hostileConfig(t, "lying"))
 	before := heapInUse()
@@ -174,6 +211,9 @@ func TestLyingGuest(t *testing.T) {
 	for _, name := range []string{"..", "../x", escapes + "/"} {
 		_, err := s.ReadDir(t.Context(), name)
 		wantMention(t, err, "impossible name")
+	}
+	if info, err := s.Stat(t.Context(), "/a/b"); err != nil || info.Name() != "b" {
+		t.Errorf("stat: %v, %v", info, err)
 	}
 
 	deathless := s.Command(t.Context(), "deathless")

@@ -34,9 +34,9 @@ type Limit string
 // The limits that can end a command.
 const (
 	LimitTime      Limit = "time"
-	LimitCPUTime   Limit = Limit(wire.LimitCPUTime)
-	LimitProcesses Limit = Limit(wire.LimitProcesses)
-	LimitMemory    Limit = Limit(wire.LimitMemory)
+	LimitCPUTime   Limit = "cpu-time"
+	LimitProcesses Limit = "processes"
+	LimitMemory    Limit = "memory"
 	LimitOutput    Limit = "output"
 )
 
@@ -70,8 +70,11 @@ func (l Limits) reached(limit Limit) *ExitError {
 }
 
 // exitError trusts no number from the guest to be in range.
-func (l Limits) exitError(exit wire.Exit) error {
+func (l Limits) exitError(exit wire.Exit, sandboxMemory int64) error {
 	if reached := l.reached(Limit(exit.Limit)); reached != nil {
+		if reached.Limit == LimitMemory && l.Memory >= sandboxMemory {
+			reached.limitText = fmt.Sprintf("sandbox's memory size of %s, short of its own limit; raise --memory", bytesize.Format(sandboxMemory))
+		}
 		return reached
 	}
 	if signal := exit.Signal & 0x7f; signal != 0 {

@@ -72,10 +72,12 @@ func (h *host) stopMachine() error {
 	if h.config.Name == "" || h.guest.Err() != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
-	defer cancel()
-	if _, err := wire.Shutdown.Call(ctx, h.guest, wire.None{}); err != nil {
-		h.log.Warn("the guest did not shut down cleanly; what it had not synced may be lost", "cause", err)
+	if h.rooted {
+		ctx, cancel := context.WithTimeoutCause(context.Background(), shutdownTimeout, fmt.Errorf("it took more than %s", shutdownTimeout))
+		defer cancel()
+		if _, err := wire.Shutdown.Call(ctx, h.guest, wire.None{}); err != nil {
+			h.log.Warn("the guest did not shut down cleanly; what it had not synced may be lost", "cause", err)
+		}
 	}
 	if err := h.machine.Pause(context.Background()); err != nil {
 		return fmt.Errorf("writing out the sandbox's disk: %w", err)

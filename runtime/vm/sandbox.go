@@ -3,8 +3,9 @@
 //
 // [Start] makes a sandbox that this process serves, and that ends with it at the
 // latest. [Connect] joins one that another process serves. The guest is taken
-// to be hostile: no answer of its can hang or swell the host, but what it
-// prints and the names of its files are the caller's to distrust.
+// to be hostile: it cannot swell the host, or hold up a call for long after its
+// context has ended. What it prints and the names of its files are the caller's
+// to distrust.
 package vm
 
 import (

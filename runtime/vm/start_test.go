@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -11,9 +12,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/gondolin/gondolin/cache"
 	"github.com/gondolin/gondolin/cache/image"
+	"github.com/gondolin/gondolin/internal/testenv"
 	"github.com/gondolin/gondolin/internal/vmtest"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
@@ -154,6 +157,12 @@ func TestSavedBootIsSharedAndReplacedWhenDamaged(t *testing.T) {
 		t.Fatal(err)
 	}
 	var log bytes.Buffer
+	// QEMU prefers firmware in its working directory, where a guest may have put it.
+	workspace := t.TempDir()
+	if err := os.WriteFile(filepath.Join(workspace, "bios-256k.bin"), []byte("a guest's"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	t.Chdir(workspace)
 	config := vm.Config{Home: home, Image: "lite", Memory: 256 << 20, CPUs: 1, Accel: vm.TCG, Env: []string{"MINE=telltale-value"}}
 	var starts sync.WaitGroup
 	var seen [2][2]string
@@ -179,9 +188,44 @@ func TestSavedBootIsSharedAndReplacedWhenDamaged(t *testing.T) {
 		t.Fatal(err)
 	}
 	config.Logger = slog.New(slog.NewTextHandler(&log, nil))
-	if boot := script(t, launch(t, config), "busybox dmesg | grep 'Run /init'"); boot == seen[0][0] || log.Len() > 0 {
+	small := launch(t, config)
+	if boot := script(t, small, "busybox dmesg | grep 'Run /init'"); boot == seen[0][0] || log.Len() > 0 {
 		t.Errorf("after damage: boot %q, log %q", boot, log.String())
 	}
+	hog := small.Command(t.Context(), "tail", "/dev/zero")
+	hog.Limits.Memory = 1 << 30
+	wantMention(t, hog.Run(), "256 MiB", "raise --memory")
+}
+
+func TestHostThatCannotSaveBootsColdAndRemembers(t *testing.T) {
+	home, bin := vmtest.FreshHome(t, vmtest.Lite), t.TempDir()
+	name := "qemu-system-" + string(image.HostArch())
+	// With this device QEMU refuses to migrate, as it does under some accelerators.
+	wrapper := fmt.Sprintf("#!/bin/sh\necho >>'%s/launches'\nexec '%s' \"$@\" %s\n", bin, testenv.Tool(t, name),
+		"-object memory-backend-ram,id=peer,size=1M -device ivshmem-plain,memdev=peer,master=off")
+	if err := errors.Join(os.Remove(filepath.Join(home, "memory")), os.WriteFile(filepath.Join(bin, name), []byte(wrapper), 0o755)); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", bin)
+	var log bytes.Buffer
+	config := vm.Config{Home: home, Image: "lite", Memory: 256 << 20, CPUs: 1, Accel: vm.TCG, Logger: slog.New(slog.NewTextHandler(&log, nil))}
+	launch(t, config)
+	s := launch(t, config)
+	launches, _ := os.ReadFile(filepath.Join(bin, "launches"))
+	if len(launches) != 3 || strings.Count(log.String(), "could not restore a saved boot") != 1 {
+		t.Errorf("QEMU ran %d times, with the log %q", len(launches), log.String())
+	}
+	_, err := s.Snapshot(t.Context(), vm.SnapshotOptions{WithMemory: true})
+	wantMention(t, err, "igration is disabled")
+	wantScript(t, s, "echo on >/root/note; cat /root/note", "on")
+}
+
+func TestSilentMountCannotOutlastTheTimeLimit(t *testing.T) {
+	s := launch(t, vm.Config{Shares: []vm.Share{{Host: t.TempDir(), Guest: "/w"}}})
+	cmd := s.Command(t.Context(), "sh", "-c", "exec 3>/w/f; echo x >&3; echo y >&3; sleep 1000 & kill -STOP -1")
+	cmd.Limits.Time = 2 * time.Second
+	wantExit(t, cmd.Run(), 124, vm.LimitTime)
+	script(t, s, "kill -CONT -1")
 }
 
 func TestConfigReportsEveryFault(t *testing.T) {

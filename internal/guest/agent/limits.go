@@ -10,12 +10,16 @@ import (
 	"github.com/gondolin/gondolin/internal/guest/wire"
 )
 
-const limitCheckInterval = 50 * time.Millisecond
+const (
+	limitCheckInterval = 50 * time.Millisecond
+	// maxProcesses is the most that Linux has, and the highest limit that it takes.
+	maxProcesses = 1 << 22
+)
 
 func (g *cgroup) applyLimits() error {
 	var err error
 	if g.limits.Processes > 0 {
-		err = errors.Join(enableController("pids"), g.write("pids.max", strconv.Itoa(g.limits.Processes)))
+		err = errors.Join(enableController("pids"), g.write("pids.max", strconv.Itoa(min(g.limits.Processes, maxProcesses))))
 	}
 	if g.limits.Memory > 0 && err == nil {
 		err = errors.Join(

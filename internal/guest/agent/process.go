@@ -25,8 +25,9 @@ type process struct {
 	cgroups *cgroupPool
 
 	// mu keeps a late kill or signal away from a reused cgroup or process ID.
-	mu    sync.Mutex
-	ended bool
+	mu sync.Mutex
+	// ended is set when the process has, and finished when its output has been sent too.
+	ended, finished bool
 }
 
 // refusal is a program that cannot be run, as opposed to a fault of the sandbox.
@@ -152,6 +153,9 @@ func (p *process) wait() wire.Exit {
 		exit.Code = status.ExitStatus()
 	}
 	p.stdio.finish()
+	p.mu.Lock()
+	p.finished = true
+	p.mu.Unlock()
 	go func() {
 		enforcing.Wait()
 		p.cgroups.release(p.group)
@@ -163,10 +167,10 @@ func (p *process) obey(control wire.ExecControl) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.ended:
-	case control.Kill:
+	case control.Kill && !p.finished:
 		p.group.kill()
 		p.stdio.hurry()
+	case p.ended:
 	case control.Resize != nil:
 		p.stdio.resize(*control.Resize)
 	case control.Signal != "":

@@ -86,7 +86,9 @@ func (a *agent) mountDiskUnderMemory() error {
 		mount("tmpfs", "/changes", "tmpfs", 0, ""),
 		os.Mkdir("/changes/upper", 0o755),
 		os.Mkdir("/changes/work", 0o755),
-	); err != nil {
+	); errors.Is(err, unix.EROFS) {
+		return errors.New("the root disk was left by a crash, and its journal cannot be replayed read-only; start it once with --rootfs-mode cow")
+	} else if err != nil {
 		return err
 	}
 	return mount("overlay", newRoot, "overlay", unix.MS_NOATIME, "lowerdir=/lower,upperdir=/changes/upper,workdir=/changes/work,redirect_dir=on")

@@ -137,6 +137,7 @@ func (s *stdio) closeChildEnds() {
 	for _, fd := range s.toClose {
 		unix.Close(fd)
 	}
+	s.toClose = nil
 }
 
 // abandon is for a command that did not start.
@@ -150,7 +151,10 @@ func (s *stdio) abandon() {
 
 // connect starts the copying, once the command has started.
 func (s *stdio) connect(stream *wire.Stream) {
-	s.closeChildEnds()
+	// A terminal that no one has open hangs up, on a command that may still run.
+	if s.terminal == nil {
+		s.closeChildEnds()
+	}
 	if s.input != nil {
 		go s.feed(stream.Data())
 	}
@@ -182,6 +186,7 @@ func (s *stdio) hurry() {
 
 // finish returns when all that the command wrote before it ended has been sent.
 func (s *stdio) finish() {
+	s.closeChildEnds()
 	for _, out := range s.outputs {
 		_ = out.from.SetReadDeadline(time.Unix(1, 0)) // Fails only where the pump is done.
 	}
