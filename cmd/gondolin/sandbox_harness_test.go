@@ -108,15 +108,22 @@ func eventually(t *testing.T, what string, holds func() bool) {
 // qemuOf returns the QEMU among a process's children.
 func qemuOf(t *testing.T, parent int) int {
 	t.Helper()
+	pid, found := findQEMU(parent)
+	if !found {
+		t.Fatalf("process %d has no QEMU", parent)
+	}
+	return pid
+}
+
+func findQEMU(parent int) (pid int, found bool) {
 	out, _ := exec.Command("ps", "-A", "-o", "ppid=,pid=,comm=").Output()
 	for line := range strings.Lines(string(out)) {
 		if fields := strings.Fields(line); fields[0] == strconv.Itoa(parent) && strings.Contains(fields[2], "qemu") {
 			pid, _ := strconv.Atoi(fields[1])
-			return pid
+			return pid, true
 		}
 	}
-	t.Fatalf("process %d has no QEMU", parent)
-	return 0
+	return 0, false
 }
 
 // awaitDeath counts a zombie as dead, since a container's init may not reap.
