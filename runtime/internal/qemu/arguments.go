@@ -50,7 +50,7 @@ func (s Spec) commandLine(ends channels) commandLine {
 	}
 	c.add("-kernel", s.Kernel, "-initrd", s.Initramfs, "-append", s.kernelCommandLine())
 
-	c.add("-chardev", "socket,id=monitor,server=on,wait=off,fd="+c.inherit(ends.monitor), "-mon", "chardev=monitor,mode=control")
+	c.add("-chardev", "socket,id=monitor,server=on,wait=off,fd="+c.inherit(ends.monitor), "-qmp", "chardev:monitor")
 	c.add("-chardev", "socket,id=console,fd="+c.inherit(ends.console), "-serial", "chardev:console")
 	c.add("-device", "virtio-serial-pci,disable-legacy=on,max_ports=3")
 	c.add("-chardev", "socket,id=agent,fd="+c.inherit(ends.agent), "-device", "virtserialport,nr=1,chardev=agent,name="+wire.AgentPort)
