@@ -68,6 +68,9 @@ func checkBoot(ctx context.Context, app *app, ref string) doctor.Finding {
 	finding := doctor.Finding{Check: "boot", Status: doctor.Failure, Remedy: "try `GONDOLIN_ACCEL=tcg gondolin doctor --boot`, or another --image"}
 	var times []string
 	ref, err := app.sandboxImage(ctx, app.storedImageOr(ref), "")
+	if err != nil {
+		finding.Remedy = "name an image that is at hand with --image"
+	}
 	for _, cold := range []bool{true, false, false} {
 		if err != nil {
 			break

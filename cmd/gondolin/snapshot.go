@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gondolin/gondolin/cache"
+	"github.com/gondolin/gondolin/cache/image"
 	"github.com/gondolin/gondolin/internal/sandboxes"
 	"github.com/gondolin/gondolin/runtime/vm"
 )
@@ -57,7 +58,7 @@ func saveSandbox(ctx context.Context, app *app, ref string, options vm.SnapshotO
 	if entry, err := app.findSandbox(ctx, ref); err == nil && entry.State == sandboxes.Stopped && entry.Name != "" {
 		id, err := vm.SnapshotStopped(ctx, "", entry.Name, options)
 		if err == nil {
-			warnOfMounts(app, entry.Name, rememberedMounts(entry))
+			warnOfWhatWasNotKept(app, entry)
 		}
 		return id, err
 	}
@@ -76,14 +77,18 @@ func saveSandbox(ctx context.Context, app *app, ref string, options vm.SnapshotO
 	return id, sandbox.Stop(ctx)
 }
 
-func rememberedMounts(entry sandboxes.Entry) (mounts []string) {
-	remembered, _ := recall(entry) // Without its settings there are none to name.
+func warnOfWhatWasNotKept(app *app, entry sandboxes.Entry) {
+	var mounts []string
+	remembered, _ := recall(entry) // Without its settings there is nothing to name.
 	for _, one := range remembered.Flags {
 		if strings.HasPrefix(one.Flag, "mount-") {
 			mounts = append(mounts, one.Value)
 		}
+		if one.Flag == "rootfs-mode" && one.Value == string(image.DiskMemory) {
+			app.log.Warn("the root of " + entry.Name + " was in memory, so the snapshot lacks what it wrote there")
+		}
 	}
-	return mounts
+	warnOfMounts(app, entry.Name, mounts)
 }
 
 func warnOfMounts(app *app, sandbox string, mounts []string) {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -43,6 +44,8 @@ type host struct {
 	routes wire.Routes
 	// rooted is set once the guest has mounted its root.
 	rooted bool
+	// ready is set once commands may have run.
+	ready atomic.Bool
 
 	network networkState
 	mounts  mountsState
@@ -91,6 +94,7 @@ func (h *host) start(ctx context.Context) (*Sandbox, error) {
 		}
 		h.log.Debug("starting", "step", step.name, "took", time.Since(began))
 	}
+	h.ready.Store(true)
 	sandbox, err := h.serve(ctx)
 	if err != nil {
 		return nil, err

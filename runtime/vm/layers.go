@@ -50,11 +50,19 @@ func (h *host) keepLayers(ctx context.Context, share Share) (*shareLayers, error
 	stored := storedShare{shareVersion, real, path.Clean(share.Guest)}
 	name := fmt.Sprintf("%.8x", sha256.Sum256([]byte(stored.Host+"\x00"+stored.Guest)))
 	layers := &shareLayers{dir: filepath.Join(h.claim.LayersDir(), name)}
-	h.onStop(func() error { return layers.close(h.config.Name != "" || share.KeepShadow) })
+	inherited := false
+	h.onStop(func() error {
+		err := layers.close(h.config.Name != "" || share.KeepShadow)
+		if inherited && !h.ready.Load() {
+			return os.RemoveAll(layers.dir) // A copy that never ran holds nothing of its own.
+		}
+		return err
+	})
 	if err := os.MkdirAll(layers.dir, 0o700); err != nil {
 		return nil, err
 	}
 	if _, err := os.Stat(filepath.Join(layers.dir, shareFile)); err != nil && share.Inherit != "" {
+		inherited = true
 		from, err := sandboxes.In(h.store).Find(ctx, share.Inherit)
 		if err == nil {
 			err = layers.copyFrom(filepath.Join(from.LayersDir(), name))

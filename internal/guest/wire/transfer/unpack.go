@@ -191,6 +191,9 @@ func (u *unpacker) replace(name string, create func(string) error) error {
 		made = path.Join(path.Dir(name), ".gondolin-copy-"+strconv.Itoa(i))
 		err = create(made)
 	}
+	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Path == made {
+		failure.Path = filepath.Join(u.root.Name(), name)
+	}
 	if err != nil {
 		return err
 	}
