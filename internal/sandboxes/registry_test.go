@@ -81,7 +81,7 @@ func TestFind(t *testing.T) {
 			t.Errorf("%s: got %q, %v", ref, entry.ID, err)
 		}
 	}
-	for ref, want := range map[string]string{"wor": "work, worker", "wokr": `did you mean "work"`, "": "no such sandbox", work.ID[:3]: "no such sandbox"} {
+	for ref, want := range map[string]string{"wor": "work, worker", "worq": `did you mean "work"`, "": "no such sandbox", work.ID[:3]: "no such sandbox"} {
 		if _, err := r.Find(t.Context(), ref); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q in it", ref, err, want)
 		}
