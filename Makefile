@@ -37,7 +37,7 @@ run:
 
 test:
 	@$(INSTALL) test
-	go test -trimpath -timeout 40m $(TESTFLAGS) $(PACKAGES)
+	go test -trimpath -timeout 40m $(PACKAGES) $(TESTFLAGS)
 
 lint: $(GOLANGCI_LINT)
 	"$(GOLANGCI_LINT)" run $(PACKAGES)
@@ -68,7 +68,7 @@ fuzz:
 # The race detector needs a C compiler; the product does not.
 race:
 	@$(INSTALL) test
-	CGO_ENABLED=1 go test -trimpath -race -timeout 90m $(TESTFLAGS) $(PACKAGES)
+	CGO_ENABLED=1 go test -trimpath -race -timeout 90m $(PACKAGES) $(TESTFLAGS)
 
 nested:
 	@$(INSTALL) test
