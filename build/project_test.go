@@ -106,6 +106,7 @@ func (p *project) build(recipe string, cfg Config) *image.Image {
 	p.Helper()
 	img, err := p.tryBuild(recipe, cfg)
 	p.must(err)
+	disktest.Check(p, img.Rootfs)
 	return img
 }
 

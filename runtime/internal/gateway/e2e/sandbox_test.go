@@ -137,7 +137,7 @@ func TestLinkAndProgramRules(t *testing.T) {
 	expect(t, sandbox, "! (exec 3<>/dev/tcp/2001:db8::1/80)", "Network is unreachable")
 	expect(t, sandbox, "exec 3<>/dev/udp/192.0.2.1/443; echo >&3; ! read -t 60 -u 3", "Connection refused")
 	expect(t, sandbox, "curl -sS "+server.URL("api"), "real=false")
-	expect(t, sandbox, fmt.Sprintf(`exec 3<>/dev/tcp/api.example.test/%d; printf 'GET / HTTP/1.0\r\n\r\n' >&3; cat <&3; exit`, server.Port),
+	expect(t, sandbox, fmt.Sprintf(`exec 3<>/dev/tcp/api.example.test/%d; printf 'GET / HTTP/1.0\r\n\r\n' >&3; mapfile -u 3; echo "${MAPFILE[@]}"`, server.Port),
 		"403", "rule: curl only", "bin/bash")
 
 	// SSH can be allowed later, though the root is sealed.
