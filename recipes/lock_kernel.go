@@ -2,7 +2,7 @@ package recipes
 
 import "github.com/gondolin/gondolin/cache"
 
-// LockedKernel pins the file that an image's kernel and modules come from.
+// LockedKernel pins the file or packages that an image's kernel and modules come from.
 type LockedKernel struct {
 	// Origin says how the file is found again.
 	Origin KernelOrigin `json:"origin"`
